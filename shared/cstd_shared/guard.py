@@ -1,0 +1,68 @@
+"""Who may call a service, and with how many bytes."""
+
+from hmac import compare_digest
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cstd_shared.errors import CstdError, Forbidden, TooLarge, Unauthorized
+from cstd_shared.problems import MEDIA_TYPE, STATUSES, Problem
+from cstd_shared.settings import is_loopback
+
+OPEN_PATHS = frozenset({"/", "/docs", "/openapi.json", "/healthz", "/readyz"})
+ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
+
+
+def problem_response(status: int, code: str, detail: str) -> Response:
+    content = Problem.of(status, code, detail).model_dump_json()
+    return Response(content, status, ADVICE.get(status), MEDIA_TYPE)
+
+
+def error_response(error: CstdError) -> Response:
+    return problem_response(STATUSES[type(error)], error.code, error.detail)
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, key: str | None, max_bytes: int) -> None:
+        self.app, self.key, self.max_bytes = app, key, max_bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        headers, received = Headers(scope=scope), 0
+        try:
+            if scope["path"] not in OPEN_PATHS:
+                self._admit(headers)
+            self._limit(int(headers.get("content-length", 0)))
+        except CstdError as error:
+            return await error_response(error)(scope, receive, send)
+
+        async def receive_within_limit() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            self._limit(received)
+            return message
+
+        return await self.app(scope, receive_within_limit, send)
+
+    def _admit(self, headers: Headers) -> None:
+        if self.key:
+            # No CORS header is ever sent, so a foreign page cannot attach a key.
+            scheme, _, key = headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not compare_digest(key.encode(), self.key.encode()):
+                raise Unauthorized("unauthorized", "Send the API key as Authorization: Bearer KEY.")
+            return
+        host = headers.get("host", "")
+        name = host.partition("]")[0][1:] if host.startswith("[") else host.partition(":")[0]
+        if not is_loopback(name.lower()):  # A foreign page can point its own name at 127.0.0.1.
+            raise Forbidden("foreign_host", "Without an API key, call localhost or 127.0.0.1.")
+        own = f"http://{host}"
+        site = headers.get("sec-fetch-site", "none")
+        if headers.get("origin", own) != own or site not in ("none", "same-origin"):
+            raise Forbidden("foreign_origin", "Pages on other origins may not call this service.")
+
+    def _limit(self, size: int) -> None:
+        if size > self.max_bytes:
+            raise TooLarge("too_many_bytes", f"The body is over {self.max_bytes:,} bytes.")

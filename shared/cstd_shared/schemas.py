@@ -1,0 +1,111 @@
+"""What travels between the services, and the library as clients see it."""
+
+from datetime import datetime
+from typing import Annotated, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+DIMENSIONS = 2048
+MOST_AT_ONCE = 256
+REFERENCE_ID = "[0-9a-f]{16}"
+
+
+class Wire(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+def _check_vector(content: bytes) -> bytes:
+    if len(content) != 4 * DIMENSIONS or not np.isfinite(np.frombuffer(content, "<f4")).all():
+        raise ValueError(f"a vector is {DIMENSIONS} finite little-endian float32 values")
+    return content
+
+
+Vector = Annotated[bytes, AfterValidator(_check_vector)]
+
+
+class Picture(Wire):
+    """An upright slice with bright tissue at 1, as little-endian float16."""
+
+    rows: int = Field(gt=0)
+    columns: int = Field(gt=0)
+    content: bytes
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if len(self.content) != 2 * self.rows * self.columns:
+            raise ValueError("content must hold rows × columns float16 values")
+        return self
+
+    @classmethod
+    def of(cls, pixels: NDArray[np.float32]) -> Self:
+        rows, columns = pixels.shape
+        return cls(rows=rows, columns=columns, content=pixels.astype("<f2").tobytes())
+
+    def pixels(self) -> NDArray[np.float32]:
+        return np.frombuffer(self.content, "<f2").reshape(self.rows, -1).astype(np.float32)
+
+
+class NewReference(Wire):
+    subject: str = Field(min_length=1)
+    picture: Picture
+    vector: Vector
+
+
+class Addition(Wire):
+    embedder: str
+    references: list[NewReference] = Field(max_length=MOST_AT_ONCE)
+
+
+class Added(Wire):
+    ids: list[str] = Field(description="One for each slice that was sent.")
+    new: int = Field(description="How many of them the library did not have yet.")
+
+
+class Reference(Wire):
+    id: str = Field(description="Derived from the pixels.")
+    subject: str = Field(description="A keyed hash, the same for all slices of one subject.")
+    rows: int
+    columns: int
+    added: datetime
+
+
+class Listing(Wire):
+    total: int
+    embedder: str | None
+    references: list[Reference]
+
+
+class Removed(Wire):
+    removed: int
+
+
+class Search(Wire):
+    embedder: str
+    vectors: list[Vector] = Field(min_length=1, max_length=MOST_AT_ONCE)
+    count: int = Field(1, ge=1, le=100)
+    not_subject: str | None = None
+    with_pictures: bool = False
+
+
+class Hit(Wire):
+    id: str
+    distance: float = Field(description="Euclidean, between vectors of length 1.")
+
+
+class Found(Wire):
+    hits: list[list[Hit]] = Field(description="For each slice of the query, nearest first.")
+    pictures: dict[str, Picture] = {}
+
+
+class Renewal(Wire):
+    """One round of re-embedding: the vectors made since the last round."""
+
+    embedder: str
+    vectors: dict[str, Vector] = {}
+
+
+class Outstanding(Wire):
+    pictures: dict[str, Picture]
+    """Some that still lack a vector. None left means that the library has switched."""
