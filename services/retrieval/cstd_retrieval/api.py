@@ -1,0 +1,58 @@
+"""The retrieval service's routes. Only the denoising service calls them."""
+
+from typing import Annotated
+
+from fastapi import Body, FastAPI, Query
+
+from cstd_retrieval.library import Library
+from cstd_retrieval.settings import Settings
+from cstd_shared import schemas
+from cstd_shared.service import new_app
+
+MAX_BYTES = 256 << 20
+
+
+def create_app(settings: Settings) -> FastAPI:
+    library = Library(settings.data_dir)
+    app = new_app("cstd retrieval service", settings.key, MAX_BYTES)
+
+    @app.get("/readyz")
+    async def readyz() -> dict[str, str]:
+        """The index is built before the port opens."""
+        return {"status": "ready"}
+
+    @app.post("/v1/references")
+    def add(addition: schemas.Addition) -> schemas.Added:
+        return library.add(addition)
+
+    @app.get("/v1/references")
+    def listing(
+        offset: Annotated[int, Query(ge=0, le=1 << 40)], limit: Annotated[int, Query(ge=0, le=1000)]
+    ) -> schemas.Listing:
+        return library.listing(offset, limit)
+
+    @app.post("/v1/references/search")
+    def search(query: schemas.Search) -> schemas.Found:
+        return library.search(query)
+
+    @app.post("/v1/references/renew")
+    def renew(renewal: schemas.Renewal) -> schemas.Outstanding:
+        return library.renew(renewal)
+
+    @app.post("/v1/references/remove")
+    def remove_subject(subject: Annotated[str, Body(embed=True)]) -> schemas.Removed:
+        return library.remove_subject(subject)
+
+    @app.get("/v1/references/{id}")
+    def describe(id: str) -> schemas.Reference:
+        return library.describe(id)
+
+    @app.get("/v1/references/{id}/picture")
+    def picture(id: str) -> schemas.Picture:
+        return library.picture(id)
+
+    @app.delete("/v1/references/{id}")
+    def remove(id: str) -> schemas.Removed:
+        return library.remove(id)
+
+    return app
