@@ -1,0 +1,41 @@
+"""The intensity scale that the networks work in."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+Pixels = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+
+
+def peak(image: Pixels) -> float:
+    """The value of bright tissue: the 99.5th percentile, kept away from 0 in sparse images."""
+    magnitudes = np.abs(image).ravel()
+    rank = int(0.995 * (magnitudes.size - 1))
+    magnitudes.partition(rank)
+    return max(float(magnitudes[rank]), float(magnitudes[rank:].max()) / 20) or 1.0
+
+
+def black_level(image: Pixels) -> float:
+    """0, unless the air lies clearly below it, as in a z-scored image: then the lowest value."""
+    if image.min() >= 0:
+        return 0.0
+    rows, columns = (side // 8 for side in image.shape[-2:])
+    blocks = image[..., : 8 * rows, : 8 * columns].reshape(-1, rows, 8, columns, 8)
+    air = float(np.percentile(blocks.mean((2, 4)), 10))
+    noise = float(np.percentile(blocks.std((2, 4)), 10))
+    return float(image.min()) if air < -noise - 0.01 * peak(image) else 0.0
+
+
+def normalised(image: Pixels) -> Pixels:
+    """With air at 0 and bright tissue at 1."""
+    raised = image - np.float32(black_level(image))
+    return raised / np.float32(peak(raised))
+
+
+def head_mask(image: Pixels) -> Mask:
+    """The head and all that it encloses, in a clean slice with bright tissue at 1."""
+    mask: Mask = ndimage.binary_fill_holes(
+        ndimage.minimum_filter(ndimage.maximum_filter(image > 0.1, 5), 5)
+    )
+    return mask

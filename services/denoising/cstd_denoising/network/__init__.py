@@ -1,0 +1,1 @@
+"""The networks. They import only torch, torchvision, numpy and safetensors."""

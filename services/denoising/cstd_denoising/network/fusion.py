@@ -1,0 +1,43 @@
+"""The fusion at each decoder stage: SE(Conv(Concat(F, T)) * S) + F."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class SqueezeExcite(nn.Module):
+    """Channel attention by tiles (Vosco et al. 2021), so that a crop and a whole slice agree."""
+
+    def __init__(self, channels: int, tile: int) -> None:
+        super().__init__()
+        self.tile = tile
+        self.gate = nn.Sequential(
+            nn.Conv2d(channels, channels // 4, 1),
+            nn.ReLU(),
+            nn.Conv2d(channels // 4, channels, 1),
+            nn.Sigmoid(),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(B, C, H, W) to the same."""
+        rows, columns = (math.ceil(side / self.tile) for side in x.shape[2:])
+        gate = self.gate(F.adaptive_avg_pool2d(x, (rows, columns)))
+        return x * (gate if rows == columns == 1 else F.interpolate(gate, x.shape[2:]))
+
+
+class Fusion(nn.Module):
+    def __init__(self, channels: int, textures: int, kernel: int, tile: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(
+            channels + textures, channels, kernel, padding=kernel // 2, bias=False
+        )
+        self.excite = SqueezeExcite(channels, tile)
+        nn.init.zeros_(self.conv.weight)
+
+    def forward(self, features: Tensor, texture: Tensor, attention: Tensor) -> Tensor:
+        """F (B, C, H, W), T (B, C', H, W) and S (B, 1, h, w) to (B, C, H, W)."""
+        attention = F.interpolate(attention, features.shape[2:]).to(features.dtype)
+        fused: Tensor = self.excite(self.conv(torch.cat([features, texture], 1)) * attention)
+        return fused + features

@@ -1,0 +1,72 @@
+"""What a network is shown: planes that are of order 1 at any noise level."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from cstd_denoising.network.noise import Noise
+
+IMAGE_PLANES = 8
+OWN_PLANES = 8
+LEAST_LEVEL = 1e-3
+
+
+class Own(NamedTuple):
+    """The patient's own images, on the input's grid."""
+
+    neighbours: Tensor
+    """(B, 2, H, W): the slices before and after, in the input's intensity scale."""
+    closeness: Tensor
+    """(B, 2, 1, 1): 1 mm over their distance, at most 1; 0 where there is no such slice."""
+    guide: Tensor
+    """(B, 1, H, W): another contrast, with bright tissue at about 1."""
+    guide_level: Tensor
+    """(B, 1, 1, 1): the guide's noise level; 0 where there is no guide."""
+
+
+def image_planes(noisy: Tensor, noise: Noise) -> Tensor:
+    """(B, 1, H, W) and its noise to (B, IMAGE_PLANES, H, W)."""
+    local, level = _local_mean(noisy), noise.level + LEAST_LEVEL
+    floor = noise.floor * level
+    return _stack(
+        4 * (noisy - 0.4),
+        _compress((noisy - local) / level),
+        2 * (noisy / (2 * level)).tanh() - 1,
+        4 * floor.square() / (floor.square() + local.square() + 1e-6) - 1,
+        level.log() / 2 + 1.4,
+        noise.floor.log1p() - 0.8,
+        *(2 * noise.correlation).split(1, 1),
+    )
+
+
+def own_planes(noisy: Tensor, noise: Noise, own: Own) -> Tensor:
+    """(B, OWN_PLANES, H, W). The planes of an image that is missing are 0."""
+    level = noise.level + LEAST_LEVEL
+    differences = _compress((own.neighbours - noisy) / level) * (own.closeness > 0)
+    guided, guide_level = own.guide_level > 0, own.guide_level + 0.01
+    return _stack(
+        *differences.split(1, 1),
+        *own.closeness.split(1, 1),
+        guided * 4 * (own.guide - 0.4),
+        guided * _compress((own.guide - _local_mean(own.guide)) / (guide_level + 0.02)),
+        guided * (guide_level.log() / 2 + 1.4),
+        guided.to(noisy.dtype),
+    )
+
+
+def _local_mean(image: Tensor) -> Tensor:
+    around = F.pad(image, (1, 1, 1, 1), mode="replicate")
+    rows = around[:, :, :-2] + around[:, :, 1:-1] + around[:, :, 2:]
+    return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
+
+
+def _compress(x: Tensor) -> Tensor:
+    """Linear at the size of noise, and bounded at the size of edges."""
+    return x * (1 + x.square() / 16).rsqrt()
+
+
+def _stack(*planes: Tensor) -> Tensor:
+    stacked = torch.cat(torch.broadcast_tensors(*planes), 1)
+    return stacked.contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,38 @@
+"""The sizes that the one CSTD implementation comes in."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Preset:
+    widths: tuple[int, int, int, int]
+    """The UNet's channels at scales 1, 1/2, 1/4 and 1/8."""
+    blocks: tuple[int, int, int, int]
+    """Residual blocks at those scales, on each side of the UNet."""
+    textures: tuple[int, int, int]
+    """The extractor's channels at scales 1, 1/2 and 1/4."""
+    vgg: bool
+    """Whether the extractor has VGG's layers, or one convolution a scale."""
+    patch: int
+    """The side of the quarter-scale patches that are compared."""
+    fusion_kernel: int
+
+
+PRESETS = {
+    "default": Preset(
+        widths=(16, 48, 64, 96),
+        blocks=(0, 1, 2, 2),
+        textures=(4, 16, 32),
+        vgg=False,
+        patch=1,
+        fusion_kernel=1,
+    ),
+    "paper": Preset(
+        widths=(64, 128, 256, 256),
+        blocks=(1, 1, 1, 1),
+        textures=(64, 128, 256),
+        vgg=True,
+        patch=3,
+        fusion_kernel=3,
+    ),
+}

@@ -1,0 +1,70 @@
+"""The encoder-decoder: three stages down, three up, and a last convolution."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from cstd_denoising.network.fusion import Fusion
+from cstd_denoising.network.presets import Preset
+
+EXCITE_TILE = 128  # In input pixels.
+
+
+class Textures(NamedTuple):
+    transferred: list[Tensor]
+    """T at scales 1, 1/2 and 1/4."""
+    attention: Tensor
+    """S, (B, 1, H/4, W/4)."""
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, 3, padding=1)
+        self.second = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        change: Tensor = self.second(self.first(x).relu_())
+        return change.add_(x)
+
+
+def residuals(channels: int, count: int) -> nn.Sequential:
+    return nn.Sequential(*(Residual(channels) for _ in range(count)))
+
+
+class UNet(nn.Module):
+    def __init__(self, outputs: int, preset: Preset) -> None:
+        super().__init__()
+        widths, blocks, steps = preset.widths, preset.blocks, list(pairwise(preset.widths))
+        self.encoders = nn.ModuleList(map(residuals, widths[:3], blocks))
+        self.downs = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2, bias=False) for a, b in steps)
+        self.middle = residuals(widths[3], blocks[3])
+        self.ups = nn.ModuleList(
+            nn.ConvTranspose2d(b, a, 2, stride=2, bias=False) for a, b in steps
+        )
+        self.fusions = nn.ModuleList(
+            Fusion(widths[n], preset.textures[n], preset.fusion_kernel, EXCITE_TILE >> n)
+            for n in range(3)
+        )
+        self.decoders = nn.ModuleList(map(residuals, widths[:3], blocks))
+        self.last = nn.Conv2d(widths[0], outputs, 3, padding=1, bias=False)
+        nn.init.zeros_(self.last.weight)
+
+    def forward(self, x: Tensor, textures: Textures | None) -> Tensor:
+        """(B, widths[0], H, W) to (B, outputs, H, W), for H and W that divide by 8.
+
+        Without textures S is 0, so each fusion returns F and is left out.
+        """
+        skips = []
+        for encode, down in zip(self.encoders, self.downs, strict=True):
+            skips.append(encode(x))
+            x = down(skips[-1])
+        x = self.middle(x)
+        for n in (2, 1, 0):
+            x = self.ups[n](x).add_(skips[n])
+            if textures is not None:
+                x = self.fusions[n](x, textures.transferred[n], textures.attention)
+            x = self.decoders[n](x)
+        output: Tensor = self.last(x)
+        return output

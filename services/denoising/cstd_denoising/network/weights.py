@@ -1,0 +1,47 @@
+"""Weights on disk: safetensors, with the format version and the model's name as metadata."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+
+from cstd_denoising.network.cstd import Cstd
+from cstd_denoising.network.denoiser import Denoiser
+from cstd_denoising.network.presets import PRESETS
+from cstd_shared.errors import InvalidInput
+
+FORMAT = "1"
+SHIPPED = Path(__file__).parents[1] / "weights" / "default.safetensors"
+SERVED: Mapping[str, Callable[[], Denoiser]] = {
+    name: partial(Cstd, preset) for name, preset in PRESETS.items()
+}
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def save(model: Denoiser, name: str, path: Path, notes: Mapping[str, str]) -> None:
+    tensors = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
+    save_file(tensors, path, {"format": FORMAT, "model": name, **notes})
+
+
+def load(path: Path, models: Mapping[str, Callable[[], Denoiser]] = SERVED) -> tuple[Denoiser, str]:
+    """The model, and an id that changes with its weights."""
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+    except (OSError, SafetensorError) as error:
+        raise InvalidInput("bad_weights", f"{path} cannot be read as weights: {error}") from error
+    name = metadata.get("model", "")
+    if metadata.get("format") != FORMAT or name not in models:
+        known = ", ".join(models)
+        raise InvalidInput("bad_weights", f"{path} is not format {FORMAT} weights of: {known}.")
+    model = models[name]()
+    model.load_state_dict(load_file(path))
+    model.eval().to(memory_format=torch.channels_last)
+    return model, f"cstd-{name}-{hashlib.sha256(path.read_bytes()).hexdigest()[:12]}"

@@ -1,0 +1,1 @@
+"""Training. All but `prepare` runs with torch, numpy, scipy, pillow and safetensors alone."""

@@ -1,0 +1,218 @@
+"""Training examples: crops of a pack's slices, scanned anew each time."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+from torch import Tensor
+from torch.utils.data import Dataset, default_collate
+
+from cstd.training.lesions import paint_lesions
+from cstd.training.pack import Pack
+from cstd.training.scanner import Protocol, acquire, draw_protocol
+from cstd_denoising.intensity import Pixels, head_mask, normalised, peak
+from cstd_denoising.network.noise import Noise
+from cstd_denoising.network.planes import Own
+
+CROP = 128
+SLICES_A_STACK = 60  # A longer stack is drawn from no more often than one of this length.
+NEIGHBOUR_SHARE, GUIDE_SHARE, LESION_SHARE = 0.12, 0.16, 0.45
+AIR_WEIGHT, LESION_WEIGHT = 0.1, 3.0
+
+
+class Example(NamedTuple):
+    noisy: Tensor
+    truth: Tensor
+    head: Tensor
+    weight: Tensor
+    """Of each pixel's error."""
+    noise: Noise
+    reference: Tensor
+    own: Own
+
+
+@dataclass(frozen=True)
+class View:
+    """A crop, placed in shares of the image so that it suits a reference of another size."""
+
+    place: tuple[float, float]
+    zoom: float
+    turns: int
+    mirrored: bool
+
+    def of(self, image: NDArray[np.generic]) -> Pixels:
+        side = round(CROP / self.zoom)
+        top, left = (round(p * (n - side)) for p, n in zip(self.place, image.shape, strict=True))
+        crop = Image.fromarray(image).crop((left, top, left + side, top + side)).convert("F")
+        turned = np.rot90(
+            np.asarray(crop.resize((CROP, CROP), Image.Resampling.LANCZOS)), self.turns
+        )
+        return (turned[:, ::-1] if self.mirrored else turned).clip(min=0)
+
+
+class Batches(Dataset[Example]):
+    """Batch number n is always the same, so a resumed run goes on where it stopped."""
+
+    def __init__(self, pack: Pack, size: int, *, held_out: bool, own: bool, seed: int) -> None:
+        self.pack, self.size, self.own, self.seed = pack, size, own, seed
+        self.peaks = [peak(image.astype(np.float32)) for image in pack.images]
+        self.heads: dict[int, NDArray[np.uint8]] = {}
+        slices = pack.slices
+        length = np.bincount(slices["stack"])[slices["stack"]]
+        chance = (slices["held_out"] == held_out) * np.minimum(1, SLICES_A_STACK / length)
+        self.any = chance.cumsum()
+        self.with_neighbours = (
+            chance * (length > 1) / slices["spacing"].clip(min=1) ** 1.5
+        ).cumsum()
+        self.with_guide = (chance * (slices["guides"][:, 0] >= 0)).cumsum()
+
+    def __getitem__(self, number: int) -> Example:
+        rng = np.random.default_rng([self.seed, number])
+        batch: Example = default_collate([self.example(rng) for _ in range(self.size)])
+        return batch
+
+    def example(self, rng: np.random.Generator) -> Example:
+        kind = rng.random() if self.own else 1
+        stacked = kind < NEIGHBOUR_SHARE and self.with_neighbours[-1] > 0
+        guided = 0 <= kind - NEIGHBOUR_SHARE < GUIDE_SHARE and self.with_guide[-1] > 0
+        n = _draw(self.with_neighbours if stacked else self.with_guide if guided else self.any, rng)
+        guides = [g for g in self.pack.slices["guides"][n] if g >= 0]
+        guided |= bool(stacked and guides and rng.random() < 0.3)
+        view = self._view(n, rng)
+
+        images = np.zeros((4, CROP, CROP), np.float32)  # The slice, its neighbours, its guide.
+        images[0] = view.of(self.pack.images[n]) / self.peaks[n]
+        closeness = self._neighbours(n, view, images[1:3], rng) if stacked else np.zeros(2)
+        images[:3] = _recontrast(images[:3], rng)
+        if guided:
+            images[3] = self._guide(rng.choice(guides), view, rng)
+        head = view.of(self._head(n)) > 127
+        lesions = np.zeros_like(images[0])
+        if rng.random() < LESION_SHARE:
+            lesions = paint_lesions(
+                images, head & (images[0] > 0.12), lambda: _visibility(rng), rng
+            )
+
+        protocol = draw_protocol(rng)
+        scan = acquire(images[: 3 if stacked else 1], head, protocol, rng)
+        scale = peak(scan.noisy[0]) * rng.uniform(0.92, 1.15) ** 2
+        guide, guide_level = images[3], 0.0
+        if guided:
+            guide, guide_level = _scan_guide(guide, protocol, rng)
+        weight = AIR_WEIGHT + (1 - AIR_WEIGHT) * head + LESION_WEIGHT * lesions
+        return Example(
+            _tensor(scan.noisy[:1] / scale),
+            _tensor(scan.truth[None] / scale),
+            _tensor(head[None]),
+            _tensor(weight[None] / weight.mean()),
+            Noise(
+                _tensor(scan.level[None] / scale), _column(scan.floor), _column(scan.correlation)
+            ),
+            _tensor(self._reference(n, view, rng)[None, None]),
+            Own(
+                _tensor(scan.noisy[1:] / scale if stacked else images[1:3]),
+                _column(closeness),
+                _tensor(guide[None]),
+                _column(guide_level),
+            ),
+        )
+
+    def _view(self, n: int, rng: np.random.Generator) -> View:
+        # Shrinking gives sharper and cleaner targets, and large matrices have room for it.
+        shrink = 0.45 if min(self.pack.images[n].shape) > 2 * CROP else 0.12
+        zooms = [rng.uniform(0.55, 0.9), rng.uniform(1.1, 2.2), 1]
+        zoom = rng.choice(zooms, p=[shrink, 0.1, 0.9 - shrink])
+        turns = int(rng.integers(4)) if rng.random() < 0.4 else 0
+        return View((rng.random(), rng.random()), zoom, turns, rng.random() < 0.5)
+
+    def _head(self, n: int) -> NDArray[np.uint8]:
+        if n not in self.heads:
+            self.heads[n] = head_mask(
+                self.pack.images[n].astype(np.float32) / self.peaks[n]
+            ) * np.uint8(255)
+        return self.heads[n]
+
+    def _neighbours(
+        self, n: int, view: View, out: Pixels, rng: np.random.Generator
+    ) -> NDArray[np.float64]:
+        """Fills `out` (2, H, W) and returns their closeness."""
+        slices, closeness = self.pack.slices, np.zeros(2)
+        spacing = slices["spacing"][n]
+        step = rng.choice([1, 2, 3], p=[0.8, 0.13, 0.07]) if spacing < 1.5 else 1
+        for side, other in enumerate(rng.permutation([n - step, n + step])):
+            there = 0 <= other < len(slices) and slices["stack"][other] == slices["stack"][n]
+            if there and rng.random() < 0.93:
+                out[side] = view.of(self.pack.images[other]) / self.peaks[n]
+                if rng.random() < 0.08:
+                    out[side] = _displaced(out[side], rng) * rng.uniform(0.85, 1.15)
+                closeness[side] = min(1, rng.uniform(0.85, 1.2) / (step * spacing))
+        return closeness
+
+    def _guide(self, n: int, view: View, rng: np.random.Generator) -> Pixels:
+        guide = view.of(self.pack.images[n]) / np.float32(self.peaks[n])
+        if rng.random() < 0.25:
+            guide = _displaced(guide, rng)
+        if rng.random() < 0.08:
+            guide = ndimage.gaussian_filter(guide, rng.uniform(0.3, 1.5, 2))
+        return guide
+
+    def _reference(self, n: int, view: View, rng: np.random.Generator) -> Pixels:
+        slices = self.pack.slices
+        chosen = rng.choice(slices["references"][n])
+        stranger = rng.choice(slices["references"][_draw(self.any, rng)])
+        if rng.random() < 0.15 and slices["subject"][stranger] != slices["subject"][n]:
+            chosen = stranger
+        reference = view.of(self.pack.images[chosen])[None] / np.float32(self.peaks[chosen])
+        if rng.random() < 0.15:
+            paint_lesions(reference, reference[0] > 0.12, lambda: np.ones(1), rng)
+        return np.asarray(reference[0])
+
+
+def _draw(cumulative: NDArray[np.float64], rng: np.random.Generator) -> int:
+    return int(cumulative.searchsorted(rng.uniform(0, cumulative[-1]), "right"))
+
+
+def _recontrast(images: Pixels, rng: np.random.Generator) -> Pixels:
+    """Now and then, a contrast that the data lacks, or a slice that is nearly all air."""
+    kind = rng.random()
+    if kind < 0.1:
+        curve = np.array([0, *rng.uniform(0.1, 1, 3), 1.3])
+        return np.asarray(np.interp(images, [0.02, 0.25, 0.5, 0.9, 2], curve), np.float32)
+    if kind < 0.2:
+        return images ** np.float32(np.exp(rng.uniform(-0.3, 0.5)))
+    if kind < 0.215:
+        return images * np.float32(rng.uniform(0, 0.5) ** 2)
+    return images
+
+
+def _visibility(rng: np.random.Generator) -> NDArray[np.float64]:
+    """One lesion's contrast in the slice, its two neighbours and its guide. Any may lack it."""
+    shown = rng.random(4) < (0.8, 0.55, 0.55, 0.6)
+    return np.where(shown, [1, *rng.uniform(0.5, 1.1, 2), rng.uniform(-1, 1.3)], 0)
+
+
+def _displaced(image: Pixels, rng: np.random.Generator) -> Pixels:
+    degrees, right, down = rng.uniform(0.05, 1) * rng.normal(0, 3.5, 3)
+    moved = Image.fromarray(image).rotate(
+        degrees, Image.Resampling.BICUBIC, translate=(right, down)
+    )
+    return np.asarray(moved).clip(min=0)
+
+
+def _scan_guide(guide: Pixels, like: Protocol, rng: np.random.Generator) -> tuple[Pixels, float]:
+    sigma = rng.choice([rng.uniform(0.001, 0.01), like.sigma * rng.uniform(0.1, 1.3)], p=[0.4, 0.6])
+    protocol = Protocol(sigma, like.coils, like.band, like.partial, like.taper)
+    noisy = acquire(guide[None], np.ones_like(guide, bool), protocol, rng).noisy[0]
+    return normalised(noisy), (sigma + rng.uniform(0, 0.006)) / peak(noisy)
+
+
+def _tensor(array: NDArray[np.generic]) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(array, np.float32))
+
+
+def _column(values: float | tuple[float, float] | NDArray[np.float64]) -> Tensor:
+    return _tensor(np.reshape(values, (-1, 1, 1)))

@@ -1,0 +1,166 @@
+"""The training loop. It stops at a time budget, and resumes from its run folder."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from torch.utils._pytree import tree_map
+from torch.utils.data import DataLoader
+
+from cstd.training.examples import Batches, Example
+from cstd.training.losses import estimation_error, matching_error
+from cstd.training.optimiser import has_bfloat16
+from cstd.training.pack import Pack
+from cstd.training.recipes import RECIPES, Recipe
+from cstd_denoising.network import weights
+from cstd_denoising.network.cstd import Cstd
+from cstd_denoising.network.denoiser import Denoiser, References
+from cstd_denoising.network.noise import Noise
+from cstd_shared.errors import Conflict
+
+CHECKPOINT, WEIGHTS = "checkpoint.pt", "weights.safetensors"
+CHECKPOINT_SECONDS = 60
+WARM_UP_STEPS = 100
+DECAY_SHARE = 0.7  # Of the budget, over which the learning rate falls to 0.
+TOLD_SHARE = 0.2  # Of examples, which get the true noise, as when a user states sigma.
+VALIDATION_BATCHES = 6
+
+
+class Progress(NamedTuple):
+    minutes: float
+    steps: int
+    psnr: float
+    """On held-out subjects, blind, inside the head, with a reference."""
+
+    def __str__(self) -> str:
+        return f"{self.minutes:.1f} min, {self.steps} steps, held-out PSNR {self.psnr:.2f} dB"
+
+
+def train(
+    pack: Pack, name: str, run: Path, minutes: float, start_from: Path | None = None
+) -> Iterator[Progress]:
+    """Trains until the run has had `minutes` in all, and yields after each checkpoint.
+
+    `start_from` holds weights of this model, or VGG's for the paper's extractor.
+    """
+    recipe, device = RECIPES[name], weights.best_device()
+    torch.manual_seed(0)
+    model = recipe.build().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if start_from is not None:
+        _start_from(start_from, model)
+    optimisers = recipe.optimisers(model)
+    groups = [group for optimiser in optimisers for group in optimiser.param_groups]
+    rates = [group["lr"] for group in groups]
+    checkpoint = run / CHECKPOINT
+    step, seconds = (
+        _resume(checkpoint, name, model, optimisers) if checkpoint.exists() else (0, 0.0)
+    )
+    run.mkdir(parents=True, exist_ok=True)
+
+    on_gpu = device.type == "cuda"
+    size = recipe.batch * (4 if on_gpu else 1)
+    held_out = Batches(pack, size, held_out=True, own=False, seed=0)
+    validation = [held_out[n] for n in range(VALIDATION_BATCHES)]
+    batches = DataLoader(
+        Batches(pack, size, held_out=False, own=recipe.own, seed=1 if start_from is None else 2),
+        batch_size=None,
+        sampler=range(step, 1 << 40),
+        num_workers=max(torch.get_num_threads() - 2, 1) if on_gpu else 0,
+    )
+    if seconds >= 60 * minutes:
+        return
+    began, saved = time.monotonic() - seconds, seconds
+    for batch in batches:
+        pace = min((step + 1) / WARM_UP_STEPS, 1, (1 - seconds / (60 * minutes)) / DECAY_SHARE)
+        for group, rate in zip(groups, rates, strict=True):
+            group["lr"] = rate * pace
+        _step(model, recipe, optimisers, _to(device, batch), step)
+        step, seconds = step + 1, time.monotonic() - began
+        finished = seconds >= 60 * minutes
+        if finished or seconds - saved >= CHECKPOINT_SECONDS:
+            saved = seconds
+            state = {"name": name, "step": step, "seconds": seconds, "model": model.state_dict()}
+            state["optimisers"] = [optimiser.state_dict() for optimiser in optimisers]
+            torch.save(state, checkpoint.with_suffix(".part"))
+            checkpoint.with_suffix(".part").replace(checkpoint)
+            notes = {"minutes": f"{seconds / 60:.1f}", "steps": str(step)}
+            weights.save(model, name, run / WEIGHTS, notes)
+            yield Progress(seconds / 60, step, _validate(model, recipe, validation, device))
+        if finished:
+            return
+
+
+def _start_from(path: Path, model: Denoiser) -> None:
+    wanted = model.state_dict()
+    with safe_open(path, "pt") as file:
+        stored = set(file.keys())
+        names = {key: key if key in stored else key.removeprefix("extractor.") for key in wanted}
+        found = {key: file.get_tensor(name) for key, name in names.items() if name in stored}
+    if not found or any(tensor.shape != wanted[key].shape for key, tensor in found.items()):
+        raise Conflict("other_model", f"{path} holds the weights of another model.")
+    model.load_state_dict(found, strict=False)
+
+
+def _resume(
+    checkpoint: Path, name: str, model: Denoiser, optimisers: list[torch.optim.Optimizer]
+) -> tuple[int, float]:
+    state = torch.load(checkpoint, "cpu")
+    if state["name"] != name:
+        detail = f"{checkpoint.parent} holds a run of {state['name']}; choose another folder."
+        raise Conflict("other_model", detail)
+    model.load_state_dict(state["model"])
+    for optimiser, saved in zip(optimisers, state["optimisers"], strict=True):
+        optimiser.load_state_dict(saved)
+    return state["step"], state["seconds"]
+
+
+def _step(
+    model: Denoiser,
+    recipe: Recipe,
+    optimisers: list[torch.optim.Optimizer],
+    batch: Example,
+    step: int,
+) -> None:
+    rng = np.random.default_rng(step)
+    estimate = model.estimator(batch.noisy).resized(batch.noisy.shape[2:])
+    # A young estimator would only mislead the network, so at first it is told the truth.
+    told = rng.random((len(batch.noisy), 1, 1, 1)) < max(TOLD_SHARE, 1 - step / 1000)
+    mask = torch.from_numpy(told).to(batch.noisy.device)
+    noise = Noise(*(t.where(mask, e.detach()) for t, e in zip(batch.noise, estimate, strict=True)))
+    references = None
+    if rng.random() < recipe.reference_share:
+        references = References.like(batch.reference, noise, step)
+    with torch.autocast(batch.noisy.device.type, torch.bfloat16, has_bfloat16(batch.noisy.device)):
+        output = model(batch.noisy, noise, references, batch.own if recipe.own else None)
+    loss = recipe.loss(output, batch) + estimation_error(estimate, batch)
+    if references is not None and recipe.learns_matching and isinstance(model, Cstd):
+        loss = loss + matching_error(model, batch, references)
+    model.zero_grad()
+    loss.backward()
+    if torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0, foreach=True).isfinite():
+        for optimiser in optimisers:
+            optimiser.step()
+
+
+@torch.no_grad()
+def _validate(
+    model: Denoiser, recipe: Recipe, batches: list[Example], device: torch.device
+) -> float:
+    model.eval()
+    errors = []
+    for batch in (_to(device, batch) for batch in batches):
+        noise = model.estimator(batch.noisy).resized(batch.noisy.shape[2:])
+        references = References.like(batch.reference, noise, 0) if recipe.reference_share else None
+        squared = batch.head * (model(batch.noisy, noise, references) - batch.truth).square()
+        errors.append(squared.sum((1, 2, 3)) / batch.head.sum((1, 2, 3)))
+    model.train()
+    return float(-10 * torch.cat(errors).log10().nanmean())
+
+
+def _to(device: torch.device, batch: Example) -> Example:
+    moved: Example = tree_map(lambda tensor: tensor.to(device), batch)
+    return moved

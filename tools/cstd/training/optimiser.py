@@ -1,0 +1,58 @@
+"""Muon for convolutions (Jordan et al. 2024): momentum, made orthogonal before each step."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+MOMENTUM = 0.95
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+class Muon(torch.optim.Optimizer):
+    """torch's own takes matrices only, one at a time; this batches all kernels of one shape."""
+
+    def __init__(self, kernels: Iterable[nn.Parameter], lr: float, weight_decay: float) -> None:
+        super().__init__(kernels, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            alike = defaultdict(list)
+            for kernel in group["params"]:
+                if kernel.grad is not None:
+                    state = self.state[kernel]
+                    momentum = state.setdefault("momentum", torch.zeros_like(kernel))
+                    momentum.lerp_(kernel.grad, 1 - MOMENTUM)
+                    ahead = kernel.grad.lerp(momentum, MOMENTUM)
+                    alike[kernel.shape].append((kernel, ahead.permute(0, 2, 3, 1).flatten(1)))
+            for pairs in alike.values():
+                kernels, directions = zip(*pairs, strict=True)
+                for kernel, update in zip(
+                    kernels, _orthogonal(torch.stack(directions)), strict=True
+                ):
+                    laid_out = kernel.permute(0, 2, 3, 1)
+                    laid_out.mul_(1 - group["lr"] * group["weight_decay"])
+                    laid_out.sub_(update.reshape(laid_out.shape), alpha=group["lr"])
+
+
+def _orthogonal(matrices: Tensor) -> Tensor:
+    """(N, rows, columns) with every singular value brought near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonal(matrices.mT).mT
+    a, b, c = NEWTON_SCHULZ
+    x: Tensor = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)
+    if has_bfloat16(x.device):
+        x = x.bfloat16()
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
