@@ -1,0 +1,1 @@
+"""The routes. They only translate HTTP."""

@@ -1,0 +1,58 @@
+"""Puts the denoising service together from its settings."""
+
+from fastapi import FastAPI
+from fastapi.responses import RedirectResponse
+from pydantic import SecretStr
+
+from cstd_denoising.api import denoise, pacs, references
+from cstd_denoising.api.uploads import Jobs
+from cstd_denoising.cache import Cache
+from cstd_denoising.embedder import Embedder
+from cstd_denoising.engine import Engine
+from cstd_denoising.network import weights
+from cstd_denoising.pacs.dicomweb import Pacs
+from cstd_denoising.pipeline import Pipeline
+from cstd_denoising.pretrained import RESNET50, pretrained
+from cstd_denoising.references import Finder
+from cstd_denoising.retrieval import Retrieval
+from cstd_denoising.settings import Settings
+from cstd_shared.service import new_app
+
+
+def create_app(settings: Settings) -> FastAPI:
+    device = weights.best_device()
+    model, model_id = weights.load(settings.weights or weights.SHIPPED)
+    engine, redis_url = Engine(model, device), _revealed(settings.redis_url)
+    finder = Finder(
+        Embedder(pretrained(RESNET50, settings.resnet_dir), device),
+        Retrieval(str(settings.retrieval_url), _revealed(settings.retrieval_key) or settings.key),
+        Cache(redis_url, settings.cache_seconds) if redis_url else None,
+        settings.references,
+        engine.lock,
+    )
+    pipeline, jobs = Pipeline(engine, model_id, finder, settings), Jobs(settings.jobs, settings)
+    archive = None
+    if settings.pacs_url:
+        archive = Pacs(str(settings.pacs_url), _revealed(settings.pacs_authorization), settings)
+
+    app = new_app("cstd", settings.key, settings.max_bytes)
+    app.include_router(denoise.routes(pipeline, jobs))
+    app.include_router(references.routes(pipeline, jobs))
+    app.include_router(
+        pacs.routes(pipeline, jobs, archive, with_sources=not settings.pacs_has_sources)
+    )
+
+    @app.get("/readyz", tags=["probes"])
+    async def readyz() -> dict[str, str]:
+        """The port opens once the networks are loaded. Redis and retrieval need not be up."""
+        return {"status": "ready", "model": model_id, "device": device.type}
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> RedirectResponse:
+        return RedirectResponse("docs")
+
+    return app
+
+
+def _revealed(secret: SecretStr | None) -> str | None:
+    return secret.get_secret_value() if secret else None

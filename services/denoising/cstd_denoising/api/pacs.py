@@ -1,0 +1,85 @@
+"""The routes that store at the PACS."""
+
+import re
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, ConfigDict, Field
+
+from cstd_denoising.api.uploads import FILE_BODY, Jobs, Upload
+from cstd_denoising.options import Options
+from cstd_denoising.pacs.dicomweb import DICOM_JSON, Pacs
+from cstd_denoising.pacs.pull import pull
+from cstd_denoising.pacs.push import push
+from cstd_denoising.pipeline import Pipeline
+from cstd_denoising.reports import Report
+from cstd_shared.errors import Conflict, InvalidInput
+
+UID = r"^[0-9]+(\.[0-9]+){1,63}$"
+STORED = {"description": "Which instances were stored.", "content": {DICOM_JSON: {}}}
+STOW: dict[int | str, dict[str, Any]] = {
+    200: STORED,
+    202: STORED,
+    409: {"content": {DICOM_JSON: {}, "application/problem+json": {}}},
+}
+
+
+class Wanted(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    study: str = Field(pattern=UID, description="The StudyInstanceUID.")
+    series: str | None = Field(None, pattern=UID, description="Without it, every series.")
+
+
+def routes(pipeline: Pipeline, jobs: Jobs, pacs: Pacs | None, *, with_sources: bool) -> APIRouter:
+    router = APIRouter(tags=["PACS"])
+
+    def prepared(options: Options) -> tuple[Pacs, Options]:
+        if pacs is None:
+            raise Conflict("no_pacs", "There is nowhere to store results: set CSTD_PACS_URL.")
+        if options.output != "image":
+            raise InvalidInput("invalid_request", "output: a PACS takes images only.")
+        if options.guide_series and not re.fullmatch(UID, options.guide_series):
+            raise InvalidInput("invalid_request", "guide: this must be a SeriesInstanceUID.")
+        return pacs, options.model_copy(update={"require_retrieval": True})
+
+    async def stow(request: Request, study: str | None, asked: Options) -> Response:
+        destination, options = prepared(asked)
+
+        def store(upload: Upload) -> Response:
+            status, answer = push(
+                pipeline, destination, upload.members, options, study, with_sources=with_sources
+            )
+            return JSONResponse(answer, status, media_type=DICOM_JSON)
+
+        return await jobs.on_body(request, store)
+
+    @router.post(
+        "/dicomweb/studies", response_class=Response, responses=STOW, openapi_extra=FILE_BODY
+    )
+    async def store(request: Request, options: Annotated[Options, Query()]) -> Response:
+        """STOW-RS. Stores every object, and its denoised copy, at the PACS before it answers."""
+        return await stow(request, None, options)
+
+    @router.post(
+        "/dicomweb/studies/{study}",
+        response_class=Response,
+        responses=STOW,
+        openapi_extra=FILE_BODY,
+    )
+    async def store_in_study(
+        request: Request,
+        study: Annotated[str, Path(pattern=UID)],
+        options: Annotated[Options, Query()],
+    ) -> Response:
+        """The same, for the instances of one study."""
+        return await stow(request, study, options)
+
+    @router.post("/v1/pacs/denoise")
+    async def denoise_in_pacs(wanted: Wanted, asked: Annotated[Options, Query()]) -> Report:
+        """Fetches a study or series by WADO-RS, and stores the denoised series beside it."""
+        source, options = prepared(asked)
+        return await jobs.run(lambda: pull(pipeline, source, wanted.study, wanted.series, options))
+
+    return router

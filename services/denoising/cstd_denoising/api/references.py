@@ -1,0 +1,101 @@
+"""The library's routes."""
+
+import io
+import re
+from typing import Annotated
+
+import numpy as np
+from fastapi import APIRouter, Depends, Query, Request, Response
+from PIL import Image
+
+from cstd_denoising import library
+from cstd_denoising.api.uploads import BINARY, FILE_BODY, Jobs, Upload
+from cstd_denoising.formats.reading import read
+from cstd_denoising.pipeline import Pipeline
+from cstd_denoising.reports import Ingested, Reembedded
+from cstd_denoising.timing import Timing
+from cstd_shared import schemas
+from cstd_shared.errors import NotFound, UnsupportedFormat
+
+
+def _well_formed(id: str) -> str:
+    if not re.fullmatch(schemas.REFERENCE_ID, id):
+        raise NotFound("reference_not_found", "A reference's id is 16 hexadecimal digits.")
+    return id
+
+
+Id = Annotated[str, Depends(_well_formed)]
+GivenSubject = Annotated[
+    str | None, Query(min_length=1, description="In place of the PatientID or the file's folder.")
+]
+
+
+def routes(pipeline: Pipeline, jobs: Jobs) -> APIRouter:
+    router = APIRouter(prefix="/v1/references", tags=["library"])
+    retrieval = pipeline.finder.retrieval
+
+    @router.post("", openapi_extra=FILE_BODY)
+    async def add(request: Request, subject: GivenSubject = None) -> Ingested:
+        """Adds clean slices. Empty, noisy and annotated ones are left out, and counted."""
+        return await jobs.on_body(
+            request,
+            lambda upload: library.add(
+                pipeline, upload.members, subject, lenient=bool(upload.container)
+            ),
+        )
+
+    @router.get("")
+    def listing(
+        offset: Annotated[int, Query(ge=0, le=1 << 40)] = 0,
+        limit: Annotated[int, Query(ge=0, le=1000)] = 100,
+    ) -> schemas.Listing:
+        """Lists references, oldest first."""
+        return retrieval.listing(offset, limit)
+
+    @router.delete("")
+    def remove_subject(subject: Annotated[str, Query(min_length=1)]) -> schemas.Removed:
+        """Removes all of one subject's references."""
+        return retrieval.remove_subject(subject)
+
+    @router.post("/search", openapi_extra=FILE_BODY, response_model_exclude={"pictures"})
+    async def search(
+        request: Request,
+        count: Annotated[int, Query(ge=1, le=100)] = 5,
+        subject: GivenSubject = None,
+    ) -> schemas.Found:
+        """Finds the nearest references for each slice of a file, leaving out its own patient."""
+
+        def nearest(upload: Upload) -> schemas.Found:
+            if upload.container:
+                raise UnsupportedFormat("unsupported_format", "A search takes one file.")
+            scan = read(upload.members[0].read(), pipeline.limits, force=True)
+            scan.subject = subject or scan.subject
+            return pipeline.finder.search(scan.frames, count, Timing(), with_pictures=False)
+
+        return await jobs.on_body(request, nearest)
+
+    @router.post("/reembed")
+    async def reembed() -> Reembedded:
+        """Renews the library's vectors after the embedder has changed."""
+        return Reembedded(renewed=await jobs.run(lambda: library.reembed(pipeline)))
+
+    @router.get("/{id}")
+    def describe(id: Id) -> schemas.Reference:
+        """Describes one reference."""
+        return retrieval.describe(id)
+
+    @router.get(
+        "/{id}/image", response_class=Response, responses={200: {"content": {"image/png": BINARY}}}
+    )
+    def image(id: Id) -> Response:
+        """Shows one reference."""
+        grey, file = retrieval.picture(id).pixels().clip(0, 1) * 255, io.BytesIO()
+        Image.fromarray(grey.round().astype(np.uint8)).save(file, "PNG")
+        return Response(file.getvalue(), media_type="image/png")
+
+    @router.delete("/{id}")
+    def remove(id: Id) -> schemas.Removed:
+        """Removes one reference."""
+        return retrieval.remove(id)
+
+    return router

@@ -1,0 +1,166 @@
+"""Zip, tar and multipart/related. Files stay on disk until each is needed."""
+
+import gzip
+import os
+import re
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import PurePosixPath
+from typing import IO, Literal, NamedTuple
+
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from cstd_denoising.formats.limits import Limits, parsing
+from cstd_shared.errors import InvalidInput
+
+GZIP = b"\x1f\x8b"
+BLOCK = 1 << 20
+IN_MEMORY = 8 << 20
+
+Kind = Literal["zip", "tar", "multipart"]
+
+
+class Member(NamedTuple):
+    name: str
+    """A relative path that stays below the folder that it is joined to."""
+    read: Callable[[], bytes]
+
+
+def spool() -> IO[bytes]:
+    """A file that has no name, so nothing stays behind when the process dies."""
+    return tempfile.SpooledTemporaryFile(IN_MEMORY)
+
+
+def gunzip(file: IO[bytes], limits: Limits) -> IO[bytes]:
+    plain = spool()
+    file.seek(0)
+    with parsing("gzip stream"), gzip.open(file) as stream:
+        while block := stream.read(BLOCK):
+            limits.check_bytes(plain.tell() + len(block))
+            plain.write(block)
+    plain.seek(0)
+    return plain
+
+
+def recognise(file: IO[bytes], boundary: bytes = b"") -> Kind | None:
+    start = _start(file)
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return "zip"
+    if start[257:262] == b"ustar":
+        return "tar"
+    return "multipart" if _delimiter(start, boundary) else None
+
+
+def unpack(
+    file: IO[bytes], limits: Limits, boundary: bytes = b""
+) -> tuple[Kind, list[Member]] | None:
+    """The files in a container, gzipped or not. None if `file` is no container."""
+    kind = recognise(file, boundary)
+    if kind is None:
+        return None
+    if _span(file, 0, len(GZIP)) == GZIP:
+        file = gunzip(file, limits)
+    file.seek(0)
+    readers: dict[Kind, Callable[[IO[bytes], Limits], list[Member]]] = {
+        "zip": _zip_members,
+        "tar": _tar_members,
+        "multipart": partial(_parts, boundary),
+    }
+    with parsing(f"{kind} content"):
+        return kind, with_distinct_names(readers[kind](file, limits))
+
+
+def _start(file: IO[bytes]) -> bytes:
+    start = _span(file, 0, 1024)
+    if start.startswith(GZIP):
+        file.seek(0)
+        with parsing("gzip stream"):
+            return gzip.GzipFile(fileobj=file).read(1024)
+    return start
+
+
+def _delimiter(start: bytes, boundary: bytes) -> re.Match[bytes] | None:
+    """The first boundary line: the declared one, or else one that opens the body."""
+    declared = boundary and re.search(rb"(?m)^--(%b)" % re.escape(boundary), start)
+    return declared or re.match(rb"\s*--([!-~][ -~]*)\r\n(?i:content-)", start)
+
+
+def with_distinct_names(members: Iterable[Member]) -> list[Member]:
+    """Also where a file system ignores case."""
+    named: dict[str, Member] = {}
+    for n, member in enumerate(members):
+        parts = PurePosixPath(member.name.replace("\\", "/").replace(":", "_")).parts
+        name = "/".join(part for part in parts if part.strip("/.")) or "file"
+        name = name.encode(errors="replace").decode()
+        while name.lower() in named:
+            name = f"{n}/{name}"
+        named[name.lower()] = Member(name, member.read)
+    return list(named.values())
+
+
+def _zip_members(file: IO[bytes], limits: Limits) -> list[Member]:
+    archive = zipfile.ZipFile(file)
+    entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+    limits.check_series(len(entries), 0)
+    limits.check_bytes(sum(entry.file_size for entry in entries))
+
+    def read(entry: zipfile.ZipInfo) -> bytes:
+        if entry.flag_bits & 1:
+            raise InvalidInput("encrypted", "The zip entry is protected by a password.")
+        with parsing("zip entry"), archive.open(entry) as stream:
+            return stream.read(entry.file_size + 1)  # Bounded, in case the stated size is a lie.
+
+    return [Member(entry.filename, partial(read, entry)) for entry in entries]
+
+
+def _tar_members(file: IO[bytes], limits: Limits) -> list[Member]:
+    members: list[Member] = []
+    with tarfile.open(fileobj=file, mode="r:") as archive:
+        for entry in archive:
+            limits.check_series(len(members), 0)
+            if entry.isfile():
+                members.append(
+                    Member(entry.name, partial(_span, file, entry.offset_data, entry.size))
+                )
+    return members
+
+
+def _parts(boundary: bytes, file: IO[bytes], limits: Limits) -> list[Member]:
+    delimiter = _delimiter(_start(file), boundary)
+    assert delimiter is not None
+    bodies, starts, ended = spool(), [], []
+
+    def begin() -> None:
+        starts.append(bodies.tell())
+        limits.check_series(len(starts), 0)
+
+    def data(block: bytes, first: int, last: int) -> None:
+        bodies.write(block[first:last])
+
+    parser = MultipartParser(
+        delimiter[1],
+        {"on_part_begin": begin, "on_part_data": data, "on_end": lambda: ended.append(1)},
+    )
+    file.seek(delimiter.start(1) - 2)
+    while not ended and (block := file.read(BLOCK)):
+        limits.check_bytes(file.tell())
+        parser.write(block)
+    if not ended:
+        raise InvalidInput("truncated", "The multipart body ends before its closing boundary.")
+    ends = [*starts[1:], bodies.seek(0, os.SEEK_END)]
+    return [
+        Member(f"part-{n}", partial(_span, bodies, first, last - first))
+        for n, (first, last) in enumerate(zip(starts, ends, strict=False), 1)
+    ]
+
+
+def _span(file: IO[bytes], start: int, size: int) -> bytes:
+    file.seek(start)
+    return file.read(size)
+
+
+def boundary_of(content_type: str | None) -> bytes:
+    return parse_options_header(content_type)[1].get(b"boundary", b"")

@@ -1,0 +1,1 @@
+"""DICOM: reading, the rules for passing over, and the derived image."""

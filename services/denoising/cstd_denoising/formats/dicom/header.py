@@ -1,0 +1,78 @@
+"""Parsing a DICOM file, and looking an attribute up for one frame."""
+
+import io
+import zlib
+from typing import Any
+
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.filereader import read_dataset
+from pydicom.multival import MultiValue
+
+from cstd_denoising.formats.limits import Limits
+
+# Validation would refuse what scanners really write, and quote patients' names in its warnings.
+pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
+pydicom.config.settings.writing_validation_mode = pydicom.config.IGNORE
+pydicom.config.convert_wrong_length_to_UN = True
+
+PREAMBLE = 132
+ENHANCED = (uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage)
+
+
+def is_dicom(content: bytes) -> bool:
+    """With a preamble, or starting at once with an element of group 0002 or 0008."""
+    bare = content[:2] in (b"\x02\0", b"\x08\0", b"\0\x08") and len(content) > PREAMBLE
+    return bare or b"DICM" in (content[128:132], content[:4])
+
+
+def parse(content: bytes, limits: Limits, *, pixels: bool) -> Dataset:
+    if content.startswith(b"DICM"):
+        content = bytes(128) + content
+    _check_inflated_size(content, limits)
+    dataset = pydicom.dcmread(io.BytesIO(content), force=True, stop_before_pixels=not pixels)
+    if not dataset.file_meta.get("TransferSyntaxUID"):
+        implicit, little = dataset.original_encoding
+        explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
+        dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
+    dataset.buffer = None  # Or the pixels would be held twice.
+    return dataset
+
+
+def _check_inflated_size(content: bytes, limits: Limits) -> None:
+    """pydicom inflates a deflated data set whole, whatever its size."""
+    file = io.BytesIO(content)
+    file.seek(PREAMBLE if content[128:132] == b"DICM" else 0)
+    meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+        while not inflater.eof and (block := file.read(1 << 14)):
+            size += len(inflater.decompress(block))
+            limits.check_bytes(size)
+
+
+def values(value: Any) -> list[Any]:
+    """An attribute's values as a list, whether it has none, one or several."""
+    if isinstance(value, MultiValue | list):
+        return list(value)
+    return [] if value is None or value == "" else [value]
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    return "\\".join(map(str, values(dataset.get(keyword)))).strip()
+
+
+class FrameAttributes:
+    """A frame's own functional groups, else the shared ones, else the data set's attributes."""
+
+    def __init__(self, dataset: Dataset, frame: int) -> None:
+        own = dataset.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]
+        self._groups = [*own, *dataset.get("SharedFunctionalGroupsSequence", [])]
+        self._dataset = dataset
+
+    def get(self, group: str, keyword: str) -> list[Any]:
+        items = (item for groups in self._groups for item in groups.get(group) or [])
+        for item in (*items, self._dataset):
+            if found := values(item.get(keyword)):
+                return found
+        return []

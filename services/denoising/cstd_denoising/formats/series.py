@@ -1,0 +1,52 @@
+"""Sorts files into series by their headers alone."""
+
+import gzip
+import io
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from cstd_denoising.formats.containers import GZIP, Member, gunzip
+from cstd_denoising.formats.dicom.header import is_dicom, parse, text
+from cstd_denoising.formats.limits import Limits, parsing
+from cstd_shared.errors import CstdError
+
+
+class Identity(NamedTuple):
+    """Empty for what is not DICOM."""
+
+    patient: str = ""
+    study: str = ""
+    series: str = ""
+    sop_class: str = ""
+    instance: str = ""
+
+
+class Series(NamedTuple):
+    name: str
+    """Its SeriesInstanceUID, or the name of its one file."""
+    patient: str
+    members: list[Member]
+
+
+def identify(member: Member, limits: Limits) -> Identity:
+    with suppress(CstdError), parsing("file"):  # Reading it in full will name the fault.
+        content = member.read()
+        if content.startswith(GZIP):
+            plain = gzip.GzipFile(fileobj=io.BytesIO(content)).read(132 + 1)
+            content = gunzip(io.BytesIO(content), limits).read() if is_dicom(plain) else b""
+        if is_dicom(content):
+            dataset = parse(content, limits, pixels=False)
+            uids = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
+            return Identity(*(text(dataset, keyword) for keyword in ("PatientID", *uids)))
+    return Identity()
+
+
+def group(members: Iterable[Member], limits: Limits) -> list[Series]:
+    found: dict[tuple[str, ...], Series] = {}
+    for member in members:
+        identity = identify(member, limits)
+        name = identity.series or member.name
+        key = (identity.patient, identity.study, name)
+        found.setdefault(key, Series(name, identity.patient, [])).members.append(member)
+    return list(found.values())

@@ -1,0 +1,44 @@
+"""What a request can ask for."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from cstd_shared.schemas import REFERENCE_ID
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+    strength: float = Field(
+        1.0, ge=0, le=1, description="The CSTD* blend: 0 is the source, 1 the network's output."
+    )
+    sigma: float | None = Field(
+        None,
+        ge=0,
+        le=1e30,
+        description="The noise level in stored values, in place of the estimate.",
+    )
+    reference: str = Field(
+        "auto",
+        pattern=f"^(auto|none|{REFERENCE_ID}(,{REFERENCE_ID}){{0,7}})$",
+        description="`auto` retrieves the nearest slices of other subjects; or `none`; or ids.",
+    )
+    neighbours: bool = Field(True, description="Draw on the adjacent slices of a series.")
+    guide: str = Field(
+        "auto",
+        min_length=1,
+        description="Another series of the patient to draw on: its SeriesInstanceUID, or its name "
+        "in the archive. `auto` takes the other echo of a multi-echo series; `none` does not.",
+    )
+    force: bool = Field(False, description="Also take lossy or vendor-denoised DICOM.")
+    output: Literal["image", "noise"] = Field(
+        "image", description="`noise` answers with the noise map, as .npy in stored values."
+    )
+    require_retrieval: bool = Field(
+        False, description="Answer 503 when retrieval is down, not an image made without it."
+    )
+
+    @property
+    def guide_series(self) -> str | None:
+        return None if self.guide in ("auto", "none") else self.guide

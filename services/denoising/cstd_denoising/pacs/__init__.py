@@ -1,0 +1,1 @@
+"""Push and pull over DICOMweb."""

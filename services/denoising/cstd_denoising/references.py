@@ -1,0 +1,90 @@
+"""Finds each slice's references: embeds it, and asks the retrieval service."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+from cstd_denoising.cache import Cache, cache_key
+from cstd_denoising.embedder import BATCH, Embedder
+from cstd_denoising.formats.scan import Frame
+from cstd_denoising.intensity import Pixels
+from cstd_denoising.options import Options
+from cstd_denoising.reports import RetrievalStatus
+from cstd_denoising.retrieval import Retrieval
+from cstd_denoising.timing import Timing
+from cstd_shared import schemas
+from cstd_shared.errors import Conflict, Unavailable
+from cstd_shared.logs import log
+
+
+@dataclass(frozen=True)
+class Chosen:
+    status: RetrievalStatus
+    ids: dict[Frame, list[str]] = field(default_factory=dict)
+    pictures: dict[str, schemas.Picture] = field(default_factory=dict)
+
+    def pixels(self, frame: Frame) -> list[Pixels]:
+        return [self.pictures[id_].pixels() for id_ in self.ids.get(frame, [])]
+
+
+@dataclass(frozen=True)
+class Finder:
+    embedder: Embedder
+    retrieval: Retrieval
+    cache: Cache | None
+    count: int
+    cores: AbstractContextManager[bool]
+
+    def choose(self, frames: Sequence[Frame], options: Options, timing: Timing) -> Chosen:
+        """For all of a series or for none of it, so that its slices are treated alike."""
+        if options.reference == "none" or options.output == "noise":
+            return Chosen("off")
+        if options.reference != "auto":
+            ids = options.reference.split(",")
+            with timing("retrieve"):
+                pictures = {id_: self.retrieval.picture(id_) for id_ in ids}
+            return Chosen("used", dict.fromkeys(frames, ids), pictures)
+        try:
+            found = self.search(frames, self.count, timing, with_pictures=True)
+        except (Unavailable, Conflict) as error:
+            log.warning("No references: %s", error)
+            if options.require_retrieval:
+                raise Unavailable(error.code, error.detail) from error
+            return Chosen("unavailable")
+        nearest = {f: [hit.id for hit in hits] for f, hits in zip(frames, found.hits, strict=True)}
+        return Chosen("used" if found.pictures else "empty", nearest, found.pictures)
+
+    def search(
+        self, frames: Sequence[Frame], count: int, timing: Timing, *, with_pictures: bool
+    ) -> schemas.Found:
+        """The frames are one subject's, whose own slices are left out."""
+        found = schemas.Found(hits=[])
+        for start in range(0, len(frames), BATCH):
+            with timing("embed"):
+                vectors = self._cached([frame.pixels() for frame in frames[start : start + BATCH]])
+            search = schemas.Search(
+                embedder=self.embedder.id,
+                vectors=vectors,
+                count=count,
+                not_subject=frames[0].scan.subject,
+                with_pictures=with_pictures,
+            )
+            with timing("retrieve"):
+                more = self.retrieval.search(search)
+            found.hits += more.hits
+            found.pictures |= more.pictures
+        return found
+
+    def embed(self, images: Sequence[Pixels]) -> list[bytes]:
+        with self.cores:
+            return [v.astype("<f4").tobytes() for v in self.embedder(images)] if images else []
+
+    def _cached(self, images: list[Pixels]) -> list[bytes]:
+        if self.cache is None:
+            return self.embed(images)
+        keys = [cache_key(self.embedder.id, image) for image in images]
+        known = self.cache.get(keys)
+        missing = {key: image for key, image in zip(keys, images, strict=True) if key not in known}
+        made = dict(zip(missing, self.embed(list(missing.values())), strict=True))
+        self.cache.put(made)
+        return [known.get(key) or made[key] for key in keys]

@@ -1,0 +1,87 @@
+"""Sorts a series' frames into stacks: one echo and time point each, in order of position."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cstd_denoising.formats.scan import Frame
+
+SAME_PLACE = 0.01  # Millimetres.
+FARTHEST_NEIGHBOUR = 5.5  # Millimetres. Beyond it a slice tells nothing about the next.
+SAME_STEPS = 1e-3  # Relative.
+
+
+class Neighbour(NamedTuple):
+    frame: Frame
+    distance: float
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """Parallel frames of one size. A frame without geometry is a stack of its own."""
+
+    frames: list[Frame]
+
+    @cached_property
+    def geometries(self) -> NDArray[np.float64]:
+        """(frames, 3, 3), or empty."""
+        return np.array([frame.geometry for frame in self.frames if frame.geometry is not None])
+
+    @cached_property
+    def axes(self) -> NDArray[np.float64]:
+        """Rows: the unit normal, a step down, a step right."""
+        steps = self.geometries[0, 1:]
+        normal = np.cross(*steps)
+        return np.stack([normal / np.linalg.norm(normal), *steps])
+
+    @cached_property
+    def coordinates(self) -> NDArray[np.float64]:
+        """Each frame's first pixel in `axes`, from the first frame's."""
+        offsets: NDArray[np.float64] = self.geometries[:, 0] - self.geometries[0, 0]
+        return offsets @ np.linalg.inv(self.axes)
+
+    def neighbours(self, n: int) -> tuple[Neighbour | None, Neighbour | None]:
+        return self._neighbour(n, n - 1), self._neighbour(n, n + 1)
+
+    def _neighbour(self, n: int, other: int) -> Neighbour | None:
+        if not 0 <= other < len(self.frames):
+            return None
+        distance, *shift = np.abs(self.coordinates[other] - self.coordinates[n])
+        useful = distance <= FARTHEST_NEIGHBOUR and max(shift) < 0.5
+        return Neighbour(self.frames[other], float(distance)) if useful else None
+
+
+def arrange(frames: Iterable[Frame]) -> list[Stack]:
+    stacks = []
+    alike: dict[Hashable, list[tuple[NDArray[np.float64], list[Frame]]]] = defaultdict(list)
+    for frame in frames:
+        if frame.geometry is None:
+            stacks.append(Stack([frame]))
+            continue
+        steps = frame.geometry[1:]
+        planes = alike[frame.scan.subject, frame.scan.space, frame.stack, frame.echo, frame.shape]
+        tolerance = SAME_STEPS * np.abs(steps).max()
+        # The last few suffice to gather interleaved planes, and keep a radial scan linear in time.
+        parallel = next((f for s, f in planes[-8:] if np.abs(s - steps).max() < tolerance), None)
+        if parallel is None:
+            planes.append((steps, [frame]))
+        else:
+            parallel.append(frame)
+    for planes in alike.values():
+        for _, parallel in planes:
+            stacks += _in_order(Stack(parallel))
+    return stacks
+
+
+def _in_order(unsorted: Stack) -> list[Stack]:
+    heights = unsorted.coordinates[:, 0]
+    order = heights.argsort()
+    if (np.diff(heights[order]) < SAME_PLACE).any():
+        # Repeats that the header does not tell apart: to pair them up could mix time points.
+        return [Stack([frame]) for frame in unsorted.frames]
+    return [Stack([unsorted.frames[n] for n in order])]
