@@ -1,0 +1,1 @@
+"""The bridge between Orthanc, which speaks classic DICOM, and the service."""

@@ -1,0 +1,74 @@
+"""The demo, on the ICBM152 T1 template that nilearn ships (Fonov et al., NeuroImage 2011)."""
+
+import io
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pydicom
+from PIL import Image, ImageDraw
+
+from cstd.client import Client
+from cstd.evaluation.files import STORED_PEAK, as_dicom
+from cstd.evaluation.metrics import psnr
+from cstd.training.scanner import Protocol, acquire
+from cstd_denoising.formats.containers import Member
+from cstd_denoising.formats.limits import Limits
+from cstd_denoising.formats.reading import read
+from cstd_denoising.intensity import Pixels, head_mask, normalised
+
+TEMPLATE = "nilearn/datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"
+LEVEL = 88
+# The template is one average head, so slices a centimetre away or more stand in for other subjects.
+LIBRARY_LEVELS = [level for level in range(40, 140, 4) if abs(level - LEVEL) >= 10]
+SIGMA = 0.08
+ZOOM = 2
+
+
+class Result(NamedTuple):
+    before: float
+    after: float
+    references: list[str]
+
+
+def template() -> Pixels:
+    """(axial slices, H, W), from the feet up."""
+    content = Path(str(distribution("nilearn").locate_file(TEMPLATE))).read_bytes()
+    return normalised(np.stack([frame.pixels() for frame in read(content, Limits()).frames]))
+
+
+def run_demo(client: Client, folder: Path) -> Result:
+    volume = template()
+    library = {str(level): as_dicom(volume[level], "DEMO-LIBRARY") for level in LIBRARY_LEVELS}
+    client.add_references(Member(name, content.__bytes__) for name, content in library.items())
+
+    clean, head = volume[LEVEL], head_mask(volume[LEVEL])
+    noisy = acquire(clean[None], head, Protocol(SIGMA), np.random.default_rng(0)).noisy[0]
+    source = as_dicom(noisy, "DEMO")
+    answer = client.denoise(source)
+    denoised = pydicom.dcmread(io.BytesIO(answer.content)).pixel_array / np.float32(STORED_PEAK)
+    result = Result(psnr(noisy, clean, head), psnr(denoised, clean, head), answer.references)
+
+    reference = np.asarray(Image.open(io.BytesIO(client.reference_image(answer.references[0]))))
+    panels = {
+        f"Noisy, {result.before:.1f} dB": noisy,
+        f"Denoised, {result.after:.1f} dB": denoised,
+        "Truth": clean,
+        "Retrieved reference": reference / np.float32(255),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "noisy.dcm").write_bytes(source)
+    (folder / "denoised.dcm").write_bytes(answer.content)
+    side_by_side(panels).save(folder / "before-after.png", optimize=True)
+    return result
+
+
+def side_by_side(panels: dict[str, Pixels]) -> Image.Image:
+    grey = (np.hstack(list(panels.values())) / 1.1).clip(0, 1) * 255
+    picture = Image.fromarray(np.kron(grey.astype(np.uint8), np.ones((ZOOM, ZOOM), np.uint8)))
+    for n, title in enumerate(panels):
+        ImageDraw.Draw(picture).text(
+            (n * picture.width // len(panels) + 10, 8), title, 255, font_size=18
+        )
+    return picture
