@@ -109,14 +109,16 @@ class Client:
 
 
 @contextmanager
-def connect(url: str | None, data_dir: Path | None = None) -> Iterator[Client]:
+def connect(
+    url: str | None, data_dir: Path | None = None, weights: Path | None = None
+) -> Iterator[Client]:
     """A client of the service at `url`; without one, of a private pair on the library."""
     if url:
         with closing(Client(url, Environment().key)) as client:
             yield client
         return
     key = secrets.token_hex(16)
-    private = {"port": free_port(), "api_key": key, "log_level": "WARNING"}
+    private = {"port": free_port(), "api_key": key, "log_level": "WARNING", "weights": weights}
     with (
         running_pair(data_dir, private) as pair,
         closing(Client(pair.denoising.url, key)) as client,

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pydicom
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from cstd.client import Client
 from cstd.evaluation.files import STORED_PEAK, as_dicom
 from cstd.evaluation.metrics import psnr
+from cstd.panels import side_by_side
 from cstd.training.scanner import Protocol, acquire
 from cstd_denoising.formats.containers import Member
 from cstd_denoising.formats.limits import Limits
@@ -23,7 +24,6 @@ LEVEL = 88
 # The template is one average head, so slices a centimetre away or more stand in for other subjects.
 LIBRARY_LEVELS = [level for level in range(40, 140, 4) if abs(level - LEVEL) >= 10]
 SIGMA = 0.08
-ZOOM = 2
 
 
 class Result(NamedTuple):
@@ -62,13 +62,3 @@ def run_demo(client: Client, folder: Path) -> Result:
     (folder / "denoised.dcm").write_bytes(answer.content)
     side_by_side(panels).save(folder / "before-after.png", optimize=True)
     return result
-
-
-def side_by_side(panels: dict[str, Pixels]) -> Image.Image:
-    grey = (np.hstack(list(panels.values())) / 1.1).clip(0, 1) * 255
-    picture = Image.fromarray(np.kron(grey.astype(np.uint8), np.ones((ZOOM, ZOOM), np.uint8)))
-    for n, title in enumerate(panels):
-        ImageDraw.Draw(picture).text(
-            (n * picture.width // len(panels) + 10, 8), title, 255, font_size=18
-        )
-    return picture

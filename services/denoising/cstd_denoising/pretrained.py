@@ -4,6 +4,7 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+from cstd_denoising.settings import Settings
 from cstd_shared.errors import Unavailable
 
 RESNET50 = "timm/resnet50.a1_in1k"
@@ -25,3 +26,7 @@ def pretrained(repository: str, folder: Path | None = None) -> Path:
             " A site without internet names a folder that holds ResNet50 in CSTD_RESNET_DIR."
         )
         raise Unavailable("no_pretrained", detail) from error
+
+
+if __name__ == "__main__":
+    print(pretrained(RESNET50, Settings().resnet_dir).parent)

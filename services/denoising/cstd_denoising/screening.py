@@ -13,11 +13,15 @@ LEAST_LETTERING = 30  # Pixels: about two small letters.
 
 def unfit(image: Pixels, noise: Estimate) -> str | None:
     """The reason against a normalised slice, if there is one."""
-    if (image > 0.15).mean() < LEAST_TISSUE or np.ptp(image) == 0:
+    if is_empty(image):
         return "empty"
     if noise.sigma > MOST_NOISE * noise.peak:
         return "noisy"
     return "annotated" if _lettered(image) else None
+
+
+def is_empty(image: Pixels) -> bool:
+    return bool((image > 0.15).mean() < LEAST_TISSUE or np.ptp(image) == 0)
 
 
 def _lettered(image: Pixels) -> bool:

@@ -36,7 +36,7 @@ class Stack:
     def axes(self) -> NDArray[np.float64]:
         """Rows: the unit normal, a step down, a step right."""
         steps = self.geometries[0, 1:]
-        normal = np.cross(*steps)
+        normal = np.cross(steps[1], steps[0])
         return np.stack([normal / np.linalg.norm(normal), *steps])
 
     @cached_property

@@ -26,10 +26,9 @@ class Changes(NamedTuple):
 
 
 class Orthanc:
-    def __init__(self, url: str, authorization: str | None) -> None:
+    def __init__(self, url: str) -> None:
         self._http = httpx.Client(
             base_url=url,
-            headers={"Authorization": authorization} if authorization else {},
             timeout=TIMEOUT,
             limits=httpx.Limits(keepalive_expiry=0.5),  # Orthanc hangs up after a second.
         )

@@ -9,7 +9,10 @@ from platformdirs import user_data_path
 
 def bridge(
     orthanc: Annotated[
-        str, typer.Option(envvar="CSTD_ORTHANC_URL", help="Orthanc's REST API.")
+        str,
+        typer.Option(
+            envvar="CSTD_ORTHANC_URL", help="Orthanc's REST API, with user:password@ if needed."
+        ),
     ] = "http://127.0.0.1:8042",
     url: Annotated[
         str, typer.Option(envvar="CSTD_URL", help="The denoising service.")
@@ -32,8 +35,6 @@ def bridge(
     ] = user_data_path("cstd") / "bridge.sqlite",  # noqa: B008
 ) -> None:
     """Denoise the series that reach an Orthanc by C-STORE, and store the results beside them."""
-    import os
-
     from cstd.bridge.loop import Bridge
     from cstd.bridge.orthanc import Orthanc
     from cstd.bridge.rules import Rules
@@ -42,6 +43,5 @@ def bridge(
     from cstd_shared.logs import start_logging
 
     start_logging("INFO")
-    door = Orthanc(orthanc, os.environ.get("CSTD_ORTHANC_AUTHORIZATION"))
     with connect(url) as client:
-        Bridge(door, client, State(state), Rules.load(rules), forward).run()
+        Bridge(Orthanc(orthanc), client, State(state), Rules.load(rules), forward).run()

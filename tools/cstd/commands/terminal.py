@@ -15,6 +15,9 @@ DataDir = Annotated[
     Path | None,
     typer.Option(envvar="CSTD_DATA_DIR", file_okay=False, help="The reference library's folder."),
 ]
+ResnetDir = Annotated[
+    Path | None, typer.Option(envvar="CSTD_RESNET_DIR", help="ResNet50's weights.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 

@@ -5,14 +5,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from cstd.commands.terminal import progress
+from cstd.commands.terminal import ResnetDir, progress
 from cstd.extras import require
 
 Data = Annotated[
     list[Path], typer.Argument(exists=True, help="Clean images: DICOM, NIfTI, PNG, .npy or .h5.")
-]
-ResnetDir = Annotated[
-    Path | None, typer.Option(envvar="CSTD_RESNET_DIR", help="ResNet50's weights.")
 ]
 
 

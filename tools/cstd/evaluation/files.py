@@ -4,6 +4,7 @@ import io
 
 import nibabel
 import numpy as np
+from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.uid import MRImageStorage, generate_uid
 
@@ -38,9 +39,9 @@ def as_dicom(image: Pixels, patient: str) -> bytes:
     return file.getvalue()
 
 
-def as_nifti(slices: Pixels, spacing: float = 1) -> bytes:
-    """Upright axial (slices, H, W), with pixels of 1 mm."""
-    image = nibabel.Nifti1Image(slices.T, np.diag([-1, -1, spacing, 1]))
+def as_nifti(slices: Pixels, affine: NDArray[np.float64]) -> bytes:
+    """(slices, H, W), with an affine from (column, row, slice) to LPS millimetres."""
+    image = nibabel.Nifti1Image(slices.T, np.diag([-1, -1, 1, 1]) @ affine)
     return image.to_bytes()
 
 

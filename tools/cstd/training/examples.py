@@ -21,7 +21,9 @@ from cstd_denoising.network.planes import Own
 CROP = 128
 SLICES_A_STACK = 60  # A longer stack is drawn from no more often than one of this length.
 NEIGHBOUR_SHARE, GUIDE_SHARE, LESION_SHARE = 0.12, 0.16, 0.45
-AIR_WEIGHT, LESION_WEIGHT = 0.1, 3.0
+# Less added noise than this, and the networks would learn to leave the slice's own noise alone.
+OVER_OWN_NOISE = 1.5
+AIR_WEIGHT, LESION_WEIGHT = 0.1, 8.0
 
 
 class Example(NamedTuple):
@@ -60,7 +62,7 @@ class Batches(Dataset[Example]):
     def __init__(self, pack: Pack, size: int, *, held_out: bool, own: bool, seed: int) -> None:
         self.pack, self.size, self.own, self.seed = pack, size, own, seed
         self.peaks = [peak(image.astype(np.float32)) for image in pack.images]
-        self.heads: dict[int, NDArray[np.uint8]] = {}
+        self.surveyed: dict[int, tuple[NDArray[np.uint8], float]] = {}
         slices = pack.slices
         length = np.bincount(slices["stack"])[slices["stack"]]
         chance = (slices["held_out"] == held_out) * np.minimum(1, SLICES_A_STACK / length)
@@ -90,20 +92,23 @@ class Batches(Dataset[Example]):
         images[:3] = _recontrast(images[:3], rng)
         if guided:
             images[3] = self._guide(rng.choice(guides), view, rng)
-        head = view.of(self._head(n)) > 127
-        lesions = np.zeros_like(images[0])
+        mask, own_noise = self._survey(n)
+        head = view.of(mask) > 127
+        evidence = np.zeros_like(images[0])
         if rng.random() < LESION_SHARE:
-            lesions = paint_lesions(
+            evidence = paint_lesions(
                 images, head & (images[0] > 0.12), lambda: _visibility(rng), rng
             )
 
-        protocol = draw_protocol(rng)
+        protocol = draw_protocol(rng, OVER_OWN_NOISE * own_noise * min(view.zoom, 1) ** 2)
         scan = acquire(images[: 3 if stacked else 1], head, protocol, rng)
         scale = peak(scan.noisy[0]) * rng.uniform(0.92, 1.15) ** 2
         guide, guide_level = images[3], 0.0
         if guided:
             guide, guide_level = _scan_guide(guide, protocol, rng)
-        weight = AIR_WEIGHT + (1 - AIR_WEIGHT) * head + LESION_WEIGHT * lesions
+        # To insist on a lesion that the noise hides would teach the network to invent one.
+        detectable = (evidence / (3 * protocol.sigma) - 1.3).clip(0, 1)
+        weight = AIR_WEIGHT + (1 - AIR_WEIGHT) * head + LESION_WEIGHT * detectable
         return Example(
             _tensor(scan.noisy[:1] / scale),
             _tensor(scan.truth[None] / scale),
@@ -123,18 +128,19 @@ class Batches(Dataset[Example]):
 
     def _view(self, n: int, rng: np.random.Generator) -> View:
         # Shrinking gives sharper and cleaner targets, and large matrices have room for it.
-        shrink = 0.45 if min(self.pack.images[n].shape) > 2 * CROP else 0.12
-        zooms = [rng.uniform(0.55, 0.9), rng.uniform(1.1, 2.2), 1]
+        shrink = 0.45 if min(self.pack.images[n].shape) > 2 * CROP else 0.14
+        zooms = [rng.uniform(0.4, 0.9), rng.uniform(1.1, 2.2), 1]
         zoom = rng.choice(zooms, p=[shrink, 0.1, 0.9 - shrink])
         turns = int(rng.integers(4)) if rng.random() < 0.4 else 0
         return View((rng.random(), rng.random()), zoom, turns, rng.random() < 0.5)
 
-    def _head(self, n: int) -> NDArray[np.uint8]:
-        if n not in self.heads:
-            self.heads[n] = head_mask(
-                self.pack.images[n].astype(np.float32) / self.peaks[n]
-            ) * np.uint8(255)
-        return self.heads[n]
+    def _survey(self, n: int) -> tuple[NDArray[np.uint8], float]:
+        """A slice's head mask and its own noise."""
+        if n not in self.surveyed:
+            image = self.pack.images[n].astype(np.float32) / self.peaks[n]
+            head = head_mask(image)
+            self.surveyed[n] = head * np.uint8(255), _own_noise(image, head)
+        return self.surveyed[n]
 
     def _neighbours(
         self, n: int, view: View, out: Pixels, rng: np.random.Generator
@@ -154,7 +160,7 @@ class Batches(Dataset[Example]):
 
     def _guide(self, n: int, view: View, rng: np.random.Generator) -> Pixels:
         guide = view.of(self.pack.images[n]) / np.float32(self.peaks[n])
-        if rng.random() < 0.25:
+        if rng.random() < 0.22:
             guide = _displaced(guide, rng)
         if rng.random() < 0.08:
             guide = ndimage.gaussian_filter(guide, rng.uniform(0.3, 1.5, 2))
@@ -174,6 +180,13 @@ class Batches(Dataset[Example]):
 
 def _draw(cumulative: NDArray[np.float64], rng: np.random.Generator) -> int:
     return int(cumulative.searchsorted(rng.uniform(0, cumulative[-1]), "right"))
+
+
+def _own_noise(image: Pixels, head: NDArray[np.bool_]) -> float:
+    """From the finest diagonal detail, in the calmer parts of the head."""
+    detail = np.diff(np.diff(image, axis=0, prepend=0), axis=1, prepend=0) / 2
+    calm = ndimage.uniform_filter(detail**2, 8)[::4, ::4][head[::4, ::4]].clip(min=0)
+    return min(float(np.percentile(calm, 20)) ** 0.5, 0.03) if calm.size else 0.0
 
 
 def _recontrast(images: Pixels, rng: np.random.Generator) -> Pixels:
@@ -204,7 +217,7 @@ def _displaced(image: Pixels, rng: np.random.Generator) -> Pixels:
 
 
 def _scan_guide(guide: Pixels, like: Protocol, rng: np.random.Generator) -> tuple[Pixels, float]:
-    sigma = rng.choice([rng.uniform(0.001, 0.01), like.sigma * rng.uniform(0.1, 1.3)], p=[0.4, 0.6])
+    sigma = rng.choice([rng.uniform(0.001, 0.01), like.sigma * rng.uniform(0.1, 1.3)], p=[0.5, 0.5])
     protocol = Protocol(sigma, like.coils, like.band, like.partial, like.taper)
     noisy = acquire(guide[None], np.ones_like(guide, bool), protocol, rng).noisy[0]
     return normalised(noisy), (sigma + rng.uniform(0, 0.006)) / peak(noisy)

@@ -14,14 +14,15 @@ def paint_lesions(
     visibility: Callable[[], NDArray[np.float64]],
     rng: np.random.Generator,
 ) -> Pixels:
-    """Paints a few into (N, H, W) in place, and returns where they are, (H, W) from 0 to 1.
+    """Paints a few into (N, H, W) in place, and returns their evidence, (H, W).
 
+    Evidence over the noise level is how many standard errors a lesion stands out by.
     `visibility` draws, for one lesion, its share of contrast in each of the N images.
     """
-    painted = np.zeros(images.shape[1:], np.float32)
+    evidence = np.zeros(images.shape[1:], np.float32)
     places = np.flatnonzero(tissue)
-    for place in rng.choice(places, rng.integers(2, 13)) if places.size else ():
-        radius = rng.uniform(1, 4) if rng.random() < 0.85 else rng.uniform(4, 12)
+    for place in rng.choice(places, rng.integers(3, 19)) if places.size else ():
+        radius = rng.uniform(1.2, 4) if rng.random() < 0.9 else rng.uniform(4, 12)
         row, column = divmod(int(place), tissue.shape[1])
         reach = int(2 * radius) + 2
         box = np.s_[max(row - reach, 0) : row + reach, max(column - reach, 0) : column + reach]
@@ -30,9 +31,9 @@ def paint_lesions(
         stretch, lobes = np.exp(rng.normal(0, 0.2)), rng.normal(0, 0.06)
         distance = np.hypot(offset.real * stretch, offset.imag / stretch)
         outline = radius * (1 + lobes * np.cos(3 * np.angle(offset)))
-        shape = ((outline - distance) / rng.uniform(0.1, 1.4) ** 2 + 0.5).clip(0, 1)
+        shape = ((outline - distance) / rng.uniform(0.1, 1.2) ** 2 + 0.5).clip(0, 1)
         contrast = rng.uniform(0.08, 0.4) * (1 if rng.random() < 0.7 else -0.7)
         images[:, *box] += (contrast * visibility()[:, None, None] * shape).astype(np.float32)
-        painted[box] = np.maximum(painted[box], shape)
+        evidence[box] = np.maximum(evidence[box], shape * abs(contrast) * radius * np.sqrt(np.pi))
     images.clip(min=0, out=images)
-    return painted
+    return evidence

@@ -26,6 +26,7 @@ CHECKPOINT, WEIGHTS = "checkpoint.pt", "weights.safetensors"
 CHECKPOINT_SECONDS = 60
 WARM_UP_STEPS = 100
 DECAY_SHARE = 0.7  # Of the budget, over which the learning rate falls to 0.
+LATE = 0.8  # Of the budget.
 TOLD_SHARE = 0.2  # Of examples, which get the true noise, as when a user states sigma.
 VALIDATION_BATCHES = 6
 
@@ -78,7 +79,7 @@ def train(
         pace = min((step + 1) / WARM_UP_STEPS, 1, (1 - seconds / (60 * minutes)) / DECAY_SHARE)
         for group, rate in zip(groups, rates, strict=True):
             group["lr"] = rate * pace
-        _step(model, recipe, optimisers, _to(device, batch), step)
+        _step(model, recipe, optimisers, _to(device, batch), step, seconds / (60 * minutes))
         step, seconds = step + 1, time.monotonic() - began
         finished = seconds >= 60 * minutes
         if finished or seconds - saved >= CHECKPOINT_SECONDS:
@@ -124,6 +125,7 @@ def _step(
     optimisers: list[torch.optim.Optimizer],
     batch: Example,
     step: int,
+    spent: float,
 ) -> None:
     rng = np.random.default_rng(step)
     estimate = model.estimator(batch.noisy).resized(batch.noisy.shape[2:])
@@ -132,7 +134,7 @@ def _step(
     mask = torch.from_numpy(told).to(batch.noisy.device)
     noise = Noise(*(t.where(mask, e.detach()) for t, e in zip(batch.noise, estimate, strict=True)))
     references = None
-    if rng.random() < recipe.reference_share:
+    if rng.random() < recipe.reference_shares[spent > LATE]:
         references = References.like(batch.reference, noise, step)
     with torch.autocast(batch.noisy.device.type, torch.bfloat16, has_bfloat16(batch.noisy.device)):
         output = model(batch.noisy, noise, references, batch.own if recipe.own else None)
@@ -154,7 +156,9 @@ def _validate(
     errors = []
     for batch in (_to(device, batch) for batch in batches):
         noise = model.estimator(batch.noisy).resized(batch.noisy.shape[2:])
-        references = References.like(batch.reference, noise, 0) if recipe.reference_share else None
+        references = (
+            References.like(batch.reference, noise, 0) if any(recipe.reference_shares) else None
+        )
         squared = batch.head * (model(batch.noisy, noise, references) - batch.truth).square()
         errors.append(squared.sum((1, 2, 3)) / batch.head.sum((1, 2, 3)))
     model.train()

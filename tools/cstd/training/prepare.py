@@ -1,8 +1,8 @@
 """Turns clean stacks of slices into a pack."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import permutations
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +20,18 @@ GUIDE_LIKENESS = 0.35  # The correlation of edges above which two slices show th
 Embed = Callable[[Sequence[Pixels]], Pixels]
 
 
-class CleanStack(NamedTuple):
+@dataclass(frozen=True)
+class CleanStack:
     subject: str
+    name: str
     pixels: Pixels
-    """(slices, H, W)."""
-    spacing: float
-    """Millimetres between slices; infinite when they are not neighbours."""
+    """(slices, H, W), upright."""
+    affine: NDArray[np.float64]
+    """From (column, row, slice) to LPS millimetres; the identity where the file has none."""
+
+    @property
+    def spacing(self) -> float:
+        return float(np.linalg.norm(self.affine[:, 2])) if len(self.pixels) > 1 else np.inf
 
 
 def prepare(stacks: Iterable[CleanStack], embed: Embed, megabytes: float | None = None) -> Pack:

@@ -31,7 +31,7 @@ def muon_and_adam(model: Denoiser) -> list[torch.optim.Optimizer]:
 
 
 def adam(model: Denoiser) -> list[torch.optim.Optimizer]:
-    """The paper's optimiser. As in TTSR, the pretrained extractor moves at a tenth of the rate."""
+    """The paper's optimiser. As in TTSR, the extractor moves at a tenth of the rate."""
     named = list(model.named_parameters())
     extractor = [parameter for name, parameter in named if name.startswith("extractor.")]
     rest = [parameter for name, parameter in named if not name.startswith("extractor.")]
@@ -44,8 +44,8 @@ class Recipe:
     build: Callable[[], Denoiser]
     loss: Callable[[Tensor, Example], Tensor] = log_squared_error
     optimisers: Callable[[Denoiser], list[torch.optim.Optimizer]] = muon_and_adam
-    reference_share: float = 0.0
-    """Of batches. The others teach the network to work with an empty library."""
+    reference_shares: tuple[float, float] = (0, 0)
+    """Of batches, early and late in a run. The others train for an empty library."""
     learns_matching: bool = False
     own: bool = False
     """Whether some examples come with neighbouring slices or a guide."""
@@ -53,12 +53,12 @@ class Recipe:
 
 
 _DEFAULT = Recipe(
-    lambda: Cstd(PRESETS["default"]), reference_share=0.25, learns_matching=True, own=True
+    lambda: Cstd(PRESETS["default"]), reference_shares=(0.1, 0.6), learns_matching=True, own=True
 )
 RECIPES = {
     "default": _DEFAULT,
-    "no-reference": replace(_DEFAULT, reference_share=0.0),
-    "paper": Recipe(lambda: Cstd(PRESETS["paper"]), absolute_error, adam, 0.8, batch=2),
+    "no-reference": replace(_DEFAULT, reference_shares=(0, 0)),
+    "paper": Recipe(lambda: Cstd(PRESETS["paper"]), absolute_error, adam, (0.8, 0.8), batch=2),
     "dncnn": Recipe(dncnn, batch=2),
     "nafnet": Recipe(nafnet, batch=4),
 }

@@ -13,6 +13,9 @@ MOST_FLOOR = 0.75  # Of bright tissue. Above it there is no image left to restor
 SIMULATED_CHANNELS = 7  # More coils than this allows are matched in mean and variance.
 
 
+Export = Literal["plain", "masked", "damped", "windowed"]
+
+
 @dataclass(frozen=True)
 class Protocol:
     sigma: float
@@ -29,7 +32,8 @@ class Protocol:
     """How far the log of the noise level varies over the image."""
     through: float = 0.0
     """The correlation of noise between the first slice and the others."""
-    export: Literal["plain", "masked", "windowed"] = "plain"
+    export: Export = "plain"
+    """The air is cut out, or damped as by regularised SENSE; or both ends are clipped."""
 
 
 class Acquired(NamedTuple):
@@ -42,11 +46,12 @@ class Acquired(NamedTuple):
     correlation: tuple[float, float]
 
 
-def draw_protocol(rng: np.random.Generator) -> Protocol:
+def draw_protocol(rng: np.random.Generator, least_sigma: float = 0) -> Protocol:
     def log_uniform(low: float, high: float) -> float:
         return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
     sigma = log_uniform(0.035, 0.25) if rng.random() < 0.8 else log_uniform(0.003, 0.035)
+    sigma = max(sigma, least_sigma * rng.uniform(1, 1.4))
     coils = int(
         rng.choice(
             [0, 1, round(log_uniform(2, 8)), round(log_uniform(2, 32))], p=[0.24, 0.38, 0.26, 0.12]
@@ -58,7 +63,7 @@ def draw_protocol(rng: np.random.Generator) -> Protocol:
         return Protocol(sigma, coils)
     square, oblong = (rng.uniform(0.48, 1),) * 2, rng.uniform(0.48, 1.2, 2).clip(max=1)
     rows, columns = rng.choice(np.array([(1, 1), square, oblong]), p=[0.2, 0.42, 0.38])
-    exports: list[Literal["plain", "masked", "windowed"]] = ["plain", "masked", "windowed"]
+    exports: list[Export] = ["plain", "masked", "damped", "windowed"]
     return Protocol(
         sigma,
         coils,
@@ -67,7 +72,7 @@ def draw_protocol(rng: np.random.Generator) -> Protocol:
         taper=rng.uniform(0.1, 0.9) if rng.random() < 0.25 else 0.0,
         g_factor=rng.uniform(0, 0.9) if rng.random() < 0.8 else 0.0,
         through=rng.uniform(0, 0.7) if rng.random() < 0.3 else 0.0,
-        export=exports[rng.choice(3, p=[0.7, 0.18, 0.12])],
+        export=exports[rng.choice(4, p=[0.62, 0.14, 0.13, 0.11])],
     )
 
 
@@ -81,6 +86,9 @@ def acquire(
     if filtered:
         clean = np.abs(fft.ifft2(fft.fft2(clean) * window))
     level = np.float32(protocol.sigma) * _g_factor(head, protocol.g_factor, rng)
+    if protocol.export == "damped" and head.mean() > 0.1:
+        near = ndimage.uniform_filter(head.astype(np.float32), rng.integers(5, 25))
+        level *= np.float32(rng.uniform(0.1, 0.7)) ** (1 - 2 * near).clip(min=0)
 
     others = max(2 * protocol.coils - 1, 0)  # The channels that hold no signal.
     simulated = min(others, SIMULATED_CHANNELS)

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cstd.exports import UNBOUNDED, with_folders
 from cstd.training.examples import CROP
@@ -13,7 +14,7 @@ from cstd_denoising.formats.nifti import NiftiScan
 from cstd_denoising.formats.reading import read_series, subject_of
 from cstd_denoising.formats.scan import Frame, Scan
 from cstd_denoising.formats.series import group
-from cstd_denoising.stacks import arrange
+from cstd_denoising.stacks import Stack, arrange
 
 NEARLY_ISOTROPIC = 1.3
 FEWEST_VALUES = 32  # A file with fewer is a mask.
@@ -29,9 +30,18 @@ def clean_stacks(paths: Iterable[Path], *, every_plane: bool) -> Iterator[CleanS
                 for stack in arrange(frames):
                     pixels = np.stack([frame.pixels() for frame in stack.frames])
                     if len(np.unique(pixels[len(pixels) // 2])) >= FEWEST_VALUES:
-                        gaps = np.diff(stack.coordinates[:, 0]) if len(pixels) > 1 else [np.inf]
-                        subject = subject_of(stack.frames[0].scan, series.members[0].name)
-                        yield CleanStack(subject, pixels, float(np.median(gaps)))
+                        name = series.members[0].name
+                        subject = subject_of(stack.frames[0].scan, name)
+                        yield CleanStack(subject, name, pixels, _affine(stack))
+
+
+def _affine(stack: Stack) -> NDArray[np.float64]:
+    affine = np.eye(4)
+    if len(stack.geometries):
+        normal, down, right = stack.axes
+        step = np.median(np.diff(stack.coordinates[:, 0])) if len(stack.frames) > 1 else 1
+        affine[:3] = np.stack([right, down, normal * step, stack.geometries[0, 0]], 1)
+    return affine
 
 
 def _frames(scan: Scan, every_plane: bool) -> list[Frame]:

@@ -78,7 +78,7 @@ def _start(file: IO[bytes]) -> bytes:
     if start.startswith(GZIP):
         file.seek(0)
         with parsing("gzip stream"):
-            return gzip.GzipFile(fileobj=file).read(1024)
+            return gzip.GzipFile(fileobj=file, mode="rb").read(1024)
     return start
 
 

@@ -24,10 +24,11 @@ class Cstd(Denoiser):
         self, noisy: Tensor, noise: Noise, references: References | None, own: Own | None
     ) -> Tensor:
         features = self.first(image_planes(noisy, noise))
-        if own is not None:
-            features += self.first_own(own_planes(noisy, noise, own))
+        planes = None if own is None else own_planes(noisy, noise, own)
+        if planes is not None:
+            features += self.first_own(planes)
         textures = None if references is None else self.textures(noisy, references)
-        corrections: Tensor = self.unet(features, textures)
+        corrections: Tensor = self.unet(features, textures, planes)
         return corrections
 
     def textures(self, noisy: Tensor, references: References) -> Textures:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cstd_denoising.network.unet import residuals
+from cstd_denoising.network.blocks import residuals
 
 CELL = 8  # Pixels a side that are summarised together.
 

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from cstd_denoising.network.blocks import residuals
 from cstd_denoising.network.fusion import Fusion
+from cstd_denoising.network.own import OwnBranch
+from cstd_denoising.network.planes import OWN_PLANES
 from cstd_denoising.network.presets import Preset
 
 EXCITE_TILE = 128  # In input pixels.
@@ -16,21 +19,6 @@ class Textures(NamedTuple):
     """T at scales 1, 1/2 and 1/4."""
     attention: Tensor
     """S, (B, 1, H/4, W/4)."""
-
-
-class Residual(nn.Module):
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.first = nn.Conv2d(channels, channels, 3, padding=1)
-        self.second = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        change: Tensor = self.second(self.first(x).relu_())
-        return change.add_(x)
-
-
-def residuals(channels: int, count: int) -> nn.Sequential:
-    return nn.Sequential(*(Residual(channels) for _ in range(count)))
 
 
 class UNet(nn.Module):
@@ -50,16 +38,19 @@ class UNet(nn.Module):
         self.decoders = nn.ModuleList(map(residuals, widths[:3], blocks))
         self.last = nn.Conv2d(widths[0], outputs, 3, padding=1, bias=False)
         nn.init.zeros_(self.last.weight)
+        self.own = OwnBranch(OWN_PLANES, widths[1])
 
-    def forward(self, x: Tensor, textures: Textures | None) -> Tensor:
+    def forward(self, x: Tensor, textures: Textures | None, own: Tensor | None) -> Tensor:
         """(B, widths[0], H, W) to (B, outputs, H, W), for H and W that divide by 8.
 
         Without textures S is 0, so each fusion returns F and is left out.
         """
         skips = []
-        for encode, down in zip(self.encoders, self.downs, strict=True):
-            skips.append(encode(x))
-            x = down(skips[-1])
+        for n in (0, 1, 2):
+            skips.append(self.encoders[n](x))
+            x = self.downs[n](skips[n])
+            if n == 0 and own is not None:
+                x = self.own(x, own)
         x = self.middle(x)
         for n in (2, 1, 0):
             x = self.ups[n](x).add_(skips[n])

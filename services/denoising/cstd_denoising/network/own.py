@@ -1,0 +1,21 @@
+"""The branch that reads the patient's own images. A slice without any does not pay for it."""
+
+from torch import Tensor, nn
+
+from cstd_denoising.network.blocks import residuals
+
+
+class OwnBranch(nn.Module):
+    def __init__(self, planes: int, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(planes, channels, 4, stride=2, padding=1)
+        self.compare = residuals(channels, 2)
+        self.last = nn.Conv2d(channels, channels, 1, bias=False)
+        nn.init.zeros_(self.last.weight)
+
+    def forward(self, features: Tensor, planes: Tensor) -> Tensor:
+        """Amends the UNet's (B, C, H/2, W/2) by (B, planes, H, W), where those are not all 0."""
+        some = planes.abs().amax((1, 2, 3)).nonzero()[:, 0]
+        if len(some):
+            features[some] += self.last(self.compare(features[some] + self.first(planes[some])))
+        return features

@@ -1,0 +1,238 @@
+import gzip
+import io
+import zipfile
+from contextlib import suppress
+from itertools import permutations
+
+import h5py
+import nibabel
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from pydicom import uid
+
+from cstd_denoising.formats.containers import unpack
+from cstd_denoising.formats.limits import Limits
+from cstd_denoising.formats.reading import read
+from cstd_denoising.stacks import arrange
+from cstd_shared.errors import CstdError, InvalidInput, PassedOver, TooLarge, UnsupportedFormat
+from scans import (
+    DERIVATION,
+    brain,
+    dicom,
+    multipart,
+    npy,
+    parsed,
+    png,
+    saved,
+    scan_of,
+    series,
+    zipped,
+)
+
+GREY = (brain() * 200).astype(np.uint8)
+VOLUME = np.random.default_rng(0).integers(0, 999, (20, 22, 24)).astype(np.int16)
+
+
+def nifti(array=VOLUME, voxel=(1, 1, 1), kind=nibabel.Nifti1Image):
+    return kind(array, np.diag([*voxel, 1.0]))
+
+
+def h5(**datasets):
+    file = io.BytesIO()
+    with h5py.File(file, "w") as opened:
+        opened.update(datasets)
+        opened.attrs["patient_id"] = "ab12"
+    return file.getvalue()
+
+
+def recoded(syntax):
+    dataset = parsed(dicom(brain(shape=(32, 32))))
+    if syntax.is_compressed:
+        dataset.compress(syntax)
+    dataset.file_meta.TransferSyntaxUID = syntax
+    return saved(dataset)
+
+
+SAMPLES = [
+    *map(
+        recoded,
+        [
+            uid.ImplicitVRLittleEndian,
+            uid.ExplicitVRLittleEndian,
+            uid.DeflatedExplicitVRLittleEndian,
+        ],
+    ),
+    png(GREY[:32, :32]),
+    npy(brain(shape=(16, 16))),
+    nifti(VOLUME[..., :2]).to_bytes(),
+    gzip.compress(nifti(VOLUME[..., :2]).to_bytes()),
+]
+SAMPLES += [zipped(SAMPLES[:2], zipfile.ZIP_DEFLATED), multipart(SAMPLES[:2])]
+edits = st.lists(st.tuples(st.integers(0, 1400), st.integers(0, 255)), max_size=4)
+
+
+def damaged(content, changes, keep):
+    changed = bytearray(content)
+    for place, value in changes:
+        changed[place % len(changed)] = value
+    return bytes(changed[: round(keep * len(changed))])
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=1500)
+@given(st.sampled_from(SAMPLES), edits, st.one_of(st.just(1), st.floats(0, 1)))
+def test_a_damaged_file_is_read_soundly_or_refused_by_name(sample, changes, keep):
+    content, limits = damaged(sample, changes, keep), Limits(max_pixels=1 << 20)
+    with suppress(CstdError):
+        container = unpack(io.BytesIO(content), limits)
+        for file in [member.read() for member in container[1]] if container else [content]:
+            for stack in arrange(read(file, limits).frames):
+                assert all(np.isfinite(frame.pixels()).all() for frame in stack.frames)
+
+
+@pytest.mark.parametrize("syntax", [uid.RLELossless, uid.JPEGLSLossless, uid.JPEG2000Lossless])
+def test_a_damaged_codestream_costs_one_file(syntax):
+    content = recoded(syntax)
+    start = content.rindex(b"\xfe\xff\x00\xe0") + 8
+    with pytest.raises(InvalidInput, match="damaged"):
+        scan_of(content[:start] + b"\xff" * 40 + content[start + 40 :])
+    assert np.array_equal(scan_of(content).stored, scan_of(SAMPLES[0]).stored)
+
+
+@pytest.mark.parametrize("sample", SAMPLES[:7])
+def test_half_a_file_is_refused(sample):
+    with pytest.raises(InvalidInput, match="truncated"):
+        scan_of(sample[: len(sample) * 3 // 4])
+
+
+@pytest.mark.parametrize("order", [*permutations(range(3))])
+@pytest.mark.parametrize("flips", [(1, 1, 1), (-1, 1, -1), (1, -1, -1)])
+def test_however_a_volume_is_stored_its_slices_are_the_same(order, flips):
+    source = nifti(voxel=(1, 1, 3))
+    turned = source.as_reoriented(np.column_stack([order, flips]))
+    [ours], [theirs] = (arrange(scan_of(image.to_bytes()).frames) for image in (source, turned))
+    assert np.array_equal(ours.frames[0].pixels(), VOLUME[::-1, ::-1, 0].T)
+    for a, b in zip(ours.frames, theirs.frames, strict=True):
+        assert np.array_equal(a.pixels(), b.pixels())
+        assert np.allclose(a.geometry, b.geometry)
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+def test_nifti_keeps_its_scaling_geometry_and_extensions(kind):
+    source = nifti(np.stack([VOLUME, VOLUME], -1) * 0.37 + 5, (0.001, 0.001, 0.002), kind)
+    source.set_data_dtype(">i2")
+    source.header.set_xyzt_units("meter", "sec")
+    source.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"kept"))
+    scan = scan_of(gzip.compress(source.to_bytes()))
+    stacks = arrange(scan.frames)
+    assert [len(stack.frames) for stack in stacks] == [24, 24]
+    assert stacks[0].neighbours(0)[1].distance == pytest.approx(2)
+    stored = scan.stored.copy("K")
+    for frame in scan.frames:
+        frame.write(frame.pixels() / 2 + 20, stored)
+    content = scan.encode(stored, DERIVATION)
+    result = kind.from_bytes(gzip.decompress(content))
+    assert np.allclose(result.get_fdata(), source.get_fdata() / 2 + 20, atol=0.02)
+    assert np.allclose(result.affine, source.affine)
+    assert result.header.extensions[0].get_content() == b"kept"
+    with pytest.raises(PassedOver, match="already"):
+        scan_of(content)
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA", "P"])
+def test_grey_png_is_the_same_however_it_was_saved(mode):
+    file = io.BytesIO()
+    Image.fromarray(GREY).convert(mode).save(file, "PNG")
+    scan = scan_of(file.getvalue())
+    assert np.array_equal(scan.frames[0].pixels(), GREY)
+    result = Image.open(io.BytesIO(scan.encode(GREY // 2, DERIVATION)))
+    assert np.array_equal(result.convert("L"), GREY // 2)
+
+
+def test_fastmri_files_give_their_images_and_patient():
+    scan = scan_of(h5(reconstruction_rss=VOLUME * np.float32(1e-7)))
+    assert (scan.subject, len(scan.frames), scan.frames[3].shape) == ("ab12", 20, (22, 24))
+
+
+@pytest.mark.parametrize(
+    ("content", "kind", "code"),
+    [
+        (b"", InvalidInput, "empty"),
+        (b"just some text" * 20, UnsupportedFormat, "unsupported_format"),
+        (npy(brain() * np.nan), InvalidInput, "not_finite"),
+        (npy(brain().astype(complex)), PassedOver, "not_magnitude"),
+        (npy(np.array([{}] * 3)), PassedOver, "not_magnitude"),
+        (npy(np.zeros(500)), InvalidInput, "not_an_image"),
+        (npy(np.zeros((64, 64, 3))), InvalidInput, "too_small"),
+        (png(np.dstack([GREY, GREY, 0 * GREY])), PassedOver, "colour"),
+        (h5(kspace=VOLUME), UnsupportedFormat, "unsupported_format"),
+        (
+            h5(reconstruction_rss=h5py.ExternalLink("other.h5", "/x")),
+            UnsupportedFormat,
+            "unsupported_format",
+        ),
+        (dicom(Rows=60000, Columns=60000), TooLarge, "too_many_pixels"),
+        (dicom(NumberOfFrames=10**8), TooLarge, "too_many_frames"),
+        (png(np.zeros((3000, 3000), np.uint8)), TooLarge, "too_many_pixels"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_cause_is_named(content, kind, code):
+    with pytest.raises(kind) as raised:
+        scan_of(content)
+    assert raised.value.code == code
+
+
+def test_limits_hold_after_decompression():
+    limits, large = Limits(max_bytes=100_000), parsed(dicom(np.zeros((512, 512), np.float32)))
+    large.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    for content in (gzip.compress(bytes(200_000)), saved(large)):
+        with pytest.raises(TooLarge):
+            read(content, limits)
+    with pytest.raises(TooLarge):
+        unpack(io.BytesIO(zipped([bytes(200_000)], zipfile.ZIP_DEFLATED)), limits)
+
+
+@pytest.mark.parametrize("how", [{"boundary": "x" * 73, "tail": b""}, {"lead": b"\r\n"}])
+def test_multipart_is_read_as_clients_send_it_and_refused_when_cut(how):
+    body = multipart(SAMPLES[:3], **how)
+    assert [member.read() for member in unpack(io.BytesIO(body), Limits())[1]] == SAMPLES[:3]
+    for end in (-8, len(body) // 2):
+        with pytest.raises(InvalidInput, match="closing boundary"):
+            unpack(io.BytesIO(body[:end]), Limits())
+
+
+def test_names_in_an_archive_stay_inside_and_apart():
+    names = ["../../a", "/a", "A", "C:\\x\\..\\b"]
+    _, members = unpack(io.BytesIO(zipped(dict.fromkeys(names, b""))), Limits())
+    assert [member.name for member in members] == ["a", "1/a", "2/A", "C_/x/b"]
+
+
+@given(st.randoms(use_true_random=False))
+def test_stacks_keep_echoes_and_times_apart_in_any_order(random):
+    shared = {"FrameOfReferenceUID": "1.2", "spacing": 2}
+    kinds = [(time, echo) for time in (1, 2) for echo in (10, 90)]
+    images = [brain(shape=(16, 16))] * 5
+    files = [
+        file
+        for time, echo in kinds
+        for n, file in enumerate(
+            series(images, TemporalPositionIdentifier=time, EchoTime=echo, **shared)
+        )
+        if n not in (2, 3)
+    ]
+    random.shuffle(files)
+    stacks = arrange(frame for file in files for frame in scan_of(file).frames)
+    assert len(stacks) == len(kinds)
+    for stack in stacks:
+        assert [frame.scan.dataset.InstanceNumber for frame in stack.frames] == [1, 2, 5]
+        distances = [[n and n.distance for n in stack.neighbours(k)] for k in range(3)]
+        assert distances == [[None, 2], [2, None], [None, None]]
+
+
+def test_repeats_that_the_header_does_not_tell_apart_stand_alone():
+    files = [f for _ in range(2) for f in series([brain()] * 3, FrameOfReferenceUID="1.2")]
+    assert len(arrange(frame for file in files for frame in scan_of(file).frames)) == 6

@@ -1,0 +1,132 @@
+import io
+import signal
+import socket
+
+import numpy as np
+import pytest
+import redis
+from PIL import Image, ImageDraw
+
+from cstd_denoising import cache
+from cstd_denoising.options import Options
+from cstd_shared.errors import NotFound
+from scans import brain, dicom, error, noisy, npy, parsed, png, zipped
+from servers import redis_server, service, wait_for
+
+
+def add(http, content, **query):
+    return http.post("/v1/references", params=query, content=content).raise_for_status().json()
+
+
+def lettered(image):
+    picture = Image.fromarray((image * 200).astype(np.uint8))
+    ImageDraw.Draw(picture).text((4, 4), "DOE^JANE 1961-04-02", 255, font_size=12)
+    return png(np.array(picture))
+
+
+def test_the_nearest_slice_of_another_patient_is_used(http, client):
+    ids = {level: add(http, dicom(brain(level), f"P{level}"))["ids"] for level in (40, 88, 115)}
+    source = dicom(noisy(brain(89)))
+    with_one, without = client.denoise(source), client.denoise(source, Options(reference="none"))
+    assert (with_one.references, without.references) == (ids[88], [])
+    assert parsed(with_one.content).PixelData != parsed(without.content).PixelData
+    assert client.denoise(dicom(noisy(brain(89)), "P88")).references in (ids[40], ids[115])
+    [hits] = http.post("/v1/references/search", content=source).json()["hits"]
+    assert [hits[0]["id"], len(hits)] == [*ids[88], 3]
+    named = client.denoise(source, Options(reference=",".join(ids[40] + ids[115])))
+    assert named.references == ids[40] + ids[115]
+
+
+def test_a_reference_is_stored_once_and_can_be_removed(http, client):
+    [id_] = add(http, dicom(brain(), "A"))["ids"]
+    assert add(http, dicom(brain(), "A")) == {"ids": [id_], "new": 0, "left_out": {}}
+    add(http, zipped({"B/1.npy": npy(brain(70)), "B/2.npy": npy(brain(71))}))
+    assert http.get(f"/v1/references/{id_}").json()["rows"] == 96
+    assert client.reembed() == 0
+    assert (
+        client.remove_subject("B"),
+        client.remove_reference(id_),
+        client.references().total,
+    ) == (2, 1, 0)
+    with pytest.raises(NotFound):
+        client.denoise(dicom(), Options(reference=id_))
+
+
+def test_references_are_turned_upright(http, client):
+    turned = dicom(brain()[::-1].T.copy(), ImageOrientationPatient=[0, -1, 0, 1, 0, 0])
+    [id_] = add(http, turned)["ids"]
+    assert add(http, dicom(brain()))["ids"] == [id_]
+    assert (
+        error(np.array(Image.open(io.BytesIO(client.reference_image(id_)))) / 255, brain()) < 0.03
+    )
+
+
+def test_unfit_slices_are_left_out_and_counted(http, client):
+    clean = brain(shape=(200, 180))
+    files = {
+        "s/fit": dicom(clean),
+        "s/air": dicom(0 * clean),
+        "s/noisy": dicom(noisy(clean)),
+        "s/flagged": dicom(brain(70), BurnedInAnnotation="YES"),
+        "s/lettered": lettered(clean),
+        "s/ours": client.denoise(dicom()).content,
+        "nobodys": npy(clean),
+    }
+    report = add(http, zipped(files))
+    assert report["new"] == 1
+    assert report["left_out"] == {
+        "empty": 1,
+        "noisy": 1,
+        "annotated": 2,
+        "own_output": 1,
+        "no_subject": 1,
+    }
+
+
+def test_without_retrieval_it_denoises_and_says_so(http, retrieval, client):
+    add(http, dicom(brain(), "OTHER"))
+    source = dicom()
+    retrieval.kill()
+    try:
+        answer = http.post("/v1/denoise", content=source)
+        assert (answer.headers["X-CSTD-Reference"], answer.headers["X-CSTD-Retrieval"]) == (
+            "none",
+            "unavailable",
+        )
+        assert answer.content == client.denoise(source, Options(reference="none")).content
+        assert http.post("/v1/denoise?require_retrieval=true", content=source).status_code == 503
+        assert http.get("/v1/references").json()["code"] == "retrieval_unavailable"
+    finally:
+        retrieval.start()
+    assert client.denoise(source).references
+
+
+def test_redis_caches_embeddings_and_is_never_needed(http, retrieval):
+    add(http, dicom(brain(), "OTHER"))
+    source = dicom(patient="SECRET-ID")
+    with (
+        redis_server() as server,
+        service("cstd_denoising", retrieval_url=retrieval.url, redis_url=server.url) as cached,
+    ):
+        first, store = cached.http.post("/v1/denoise", content=source), redis.from_url(server.url)
+        [key] = wait_for(store.keys)
+        assert 0 < store.ttl(key) <= 24 * 3600
+        assert b"resnet50" in key
+        assert b"SECRET" not in key + store.get(key)
+
+        def hit():
+            assert cached.http.post("/v1/denoise", content=source).content == first.content
+            return 'lookups_total{result="hit"} 0.0' not in cached.http.get("/metrics").text
+
+        wait_for(hit)
+        for fault in (signal.SIGSTOP, signal.SIGKILL):
+            server.process.send_signal(fault)
+            assert cached.http.post("/v1/denoise", content=source).content == first.content
+
+
+def test_a_redis_that_never_answers_is_given_up_on(caplog):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hanging = cache.Cache(f"redis://127.0.0.1:{silent.getsockname()[1]}", 60)
+        assert [hanging.get(["key"]) for _ in range(5)] == [{}] * 5
+        assert caplog.text.count("does not answer") == 1
+    assert cache.PATIENCE_SECONDS < 0.05

@@ -1,0 +1,111 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import pytest
+
+from scans import brain, dicom, noisy_slices, series, zipped
+from servers import KEY, service
+
+
+@pytest.fixture(scope="module")
+def keyless(retrieval):
+    limits = {"max_bytes": 200_000, "max_frames": 3}
+    with service("cstd_denoising", api_key="", retrieval_url=retrieval.url, **limits) as server:
+        yield server.http
+
+
+@pytest.mark.parametrize("package", ["cstd_denoising", "cstd_retrieval"])
+def test_no_start_beyond_loopback_without_a_key(package, tmp_path):
+    settings = {"CSTD_HOST": "0.0.0.0", "CSTD_API_KEY": "", "CSTD_DATA_DIR": str(tmp_path)}
+    run = subprocess.run(
+        [sys.executable, "-m", package], env=os.environ | settings, capture_output=True, timeout=100
+    )
+    assert run.returncode == 1
+    assert b"needs a key in CSTD_API_KEY" in run.stderr
+
+
+@pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}, {"Authorization": KEY}])
+def test_both_services_want_the_key_except_for_probes(denoiser, retrieval, headers):
+    for url in (denoiser.url, retrieval.url):
+        for path in ("/v1/references", "/metrics"):
+            assert httpx.get(url + path, headers=headers).json()["code"] == "unauthorized"
+        assert httpx.get(f"{url}/healthz").is_success
+        assert httpx.get(f"{url}/readyz").is_success
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://page.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Host": "rebound.example", "Origin": "http://rebound.example"},
+        {"Host": "127.0.0.1.rebound.example"},
+    ],
+)
+def test_a_page_on_another_origin_can_neither_read_nor_change(keyless, headers):
+    for method in ("GET", "POST", "DELETE", "OPTIONS"):
+        answer = keyless.request(method, "/v1/references", headers=headers)
+        assert answer.status_code == 403
+        assert "access-control-allow-origin" not in answer.headers
+
+
+def test_our_own_page_may_call(keyless):
+    own = {"Origin": str(keyless.base_url).rstrip("/"), "Sec-Fetch-Site": "same-origin"}
+    assert keyless.post("/v1/denoise", content=dicom(), headers=own).is_success
+
+
+def test_limits_give_413(keyless):
+    bodies = [bytes(300_000), iter([bytes(150_000)] * 2), zipped(series(noisy_slices(4)))]
+    codes = [keyless.post("/v1/denoise", content=body).json() for body in bodies]
+    assert [(c["status"], c["code"]) for c in codes] == [
+        *[(413, "too_many_bytes")] * 2,
+        (413, "too_many_frames"),
+    ]
+
+
+def test_probes_answer_while_the_network_works(http):
+    body, answered = zipped(series(noisy_slices(30, (256, 256)))), 0
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(http.post, "/v1/denoise", content=body)
+        while not working.done():
+            answered += http.get("/healthz").is_success
+    assert working.result().is_success
+    assert answered > 20
+
+
+def test_no_identifier_reaches_a_log_a_metric_or_the_library(http, retrieval, logs):
+    named = {"PatientName": "SECRETNAME^" + "x" * 80, "SpecificCharacterSet": "SECRETSET"}
+    with pytest.warns(UserWarning, match="SECRETSET"):
+        source = dicom(brain(), "SECRETID", **named)
+    assert http.post("/v1/references", content=zipped({"SECRETPATH/1": source})).json()["new"] == 1
+    http.post("/v1/references?subject=SECRETSUBJECT", content=dicom(brain(70)))
+    for body in (source, source[:-50], source[:700]):
+        http.post("/v1/denoise", content=body)
+    http.get("/v1/references/SECRETURL")
+    http.delete("/v1/references?subject=SECRETSUBJECT")
+    log = Path(logs.name).read_bytes()
+    assert b"POST /v1/denoise 400" in log
+    seen = [log, http.get("/metrics").content, retrieval.http.get("/metrics").content]
+    seen += [
+        http.get("/v1/references").content,
+        *(f.read_bytes() for f in retrieval.folder.iterdir()),
+    ]
+    assert not [text for text in seen if b"SECRET" in text]
+
+
+def test_no_request_that_the_specification_suggests_gives_a_500(http, denoiser, tmp_path):
+    command = [
+        Path(sys.executable).with_name("schemathesis"),
+        "run",
+        f"{denoiser.url}/openapi.json",
+    ]
+    command += ["--checks", "not_a_server_error,status_code_conformance", "--seed", "1"]
+    command += ["--header", f"Authorization: Bearer {KEY}", "--max-examples", "15"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout

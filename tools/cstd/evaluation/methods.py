@@ -1,0 +1,73 @@
+"""The denoisers that are compared, behind one call."""
+
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from safetensors import safe_open
+
+from cstd.evaluation.cases import Case, Method
+from cstd.evaluation.shelf import Shelf
+from cstd.evaluation.tid import tid
+from cstd.training.recipes import RECIPES
+from cstd_denoising.engine import Engine, Sources
+from cstd_denoising.intensity import Pixels
+from cstd_denoising.network import weights
+from cstd_shared.errors import Unavailable
+
+TID_REFERENCES = 4
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    engine: Engine
+    takes_references: bool
+
+    @classmethod
+    def load(cls, path: Path) -> "Network":
+        model, _ = weights.load(path, {name: recipe.build for name, recipe in RECIPES.items()})
+        with safe_open(path, "pt") as file:
+            kind, minutes = file.metadata()["model"], float(file.metadata()["minutes"])
+        engine = Engine(model, weights.best_device())
+        return cls(f"{kind}, {minutes:.3g} min", engine, any(RECIPES[kind].reference_shares))
+
+    def __call__(self, noisy: Pixels, *references: Pixels) -> Pixels:
+        [noise] = self.engine.estimate([noisy])
+        return self.engine.denoise(noisy, noise, Sources(references))
+
+    def with_library(self, shelf: Shelf | None) -> Method:
+        if shelf is None or not self.takes_references:
+            return lambda case: self(case.noisy)
+        return lambda case: self(case.noisy, shelf.ranked(case)[0])
+
+
+def classical(shelf: Shelf | None, *, with_bm3d: bool) -> dict[str, Method]:
+    methods: dict[str, Method] = {"BM3D": bm3d} if with_bm3d else {}
+    return methods | ({"TID": partial(_tid, shelf)} if shelf else {})
+
+
+def bm3d(case: Case) -> Pixels:
+    """BM4D for a volume. Their licence is for non-commercial use, so users install them."""
+    if not find_spec("bm3d"):
+        raise Unavailable("no_bm3d", "BM3D is for non-commercial use only: pip install bm3d.")
+    if case.noisy.ndim == 3:
+        from bm4d import bm4d
+
+        return _unbiased(bm4d(case.noisy, case.sigma), case)
+    from bm3d import bm3d as collaborative_filter
+
+    return _unbiased(collaborative_filter(case.noisy, case.sigma), case)
+
+
+def _tid(shelf: Shelf, case: Case) -> Pixels:
+    return _unbiased(tid(case.noisy, shelf.ranked(case)[:TID_REFERENCES], case.sigma), case)
+
+
+def _unbiased(mean: Pixels, case: Case) -> Pixels:
+    """The signal under a mean magnitude, which is about √(signal² + (2·coils − 1)·σ²)."""
+    if not case.floor:
+        return mean
+    return np.sqrt((mean**2 - (case.floor**2 - 1) * case.sigma**2).clip(min=0), dtype=np.float32)
