@@ -113,6 +113,14 @@ def test_a_z_scored_image_keeps_its_scale(client):
     assert error(result, CLEAN) < 0.5 * error(NOISY, CLEAN)
 
 
+def test_a_hot_pixel_stays_and_disturbs_nothing(client):
+    image = NOISY.copy()
+    image[5, 5] = 500
+    result = loaded(client.denoise(npy(image)).content)
+    assert result[5, 5] == pytest.approx(500, abs=1)
+    assert error(result[10:], CLEAN[10:]) < 0.5 * error(NOISY, CLEAN)
+
+
 def test_masked_air_stays_zero(client):
     masked = NOISY * (CLEAN > 0.05)
     result = loaded(client.denoise(npy(masked)).content)

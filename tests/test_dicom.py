@@ -125,6 +125,15 @@ def test_padding_stays_and_does_not_darken_the_image(client):
     assert error(result[:, 30:] / 1000, clean[:, 30:]) < 0.7 * error(image[:, 30:], clean[:, 30:])
 
 
+def test_denoised_air_stays_beside_a_padding_value_of_zero():
+    dataset = parsed(dicom())
+    dataset.add_new("PixelPaddingValue", "US", 0)
+    scan = scan_of(saved(dataset))
+    stored, [frame] = scan.stored.copy(), scan.frames
+    frame.write(0 * frame.pixels(), stored)
+    assert np.array_equal(stored, scan.stored > 0)
+
+
 def test_values_are_clipped_to_bits_stored():
     dataset = parsed(dicom())
     dataset.set_pixel_data(dataset.pixel_array, "MONOCHROME2", 12)

@@ -1,5 +1,6 @@
 import gzip
 import io
+import weakref
 import zipfile
 from contextlib import suppress
 from itertools import permutations
@@ -150,6 +151,15 @@ def test_grey_png_is_the_same_however_it_was_saved(mode):
     assert np.array_equal(scan.frames[0].pixels(), GREY)
     result = Image.open(io.BytesIO(scan.encode(GREY // 2, DERIVATION)))
     assert np.array_equal(result.convert("L"), GREY // 2)
+
+
+@pytest.mark.parametrize("sample", SAMPLES[:7])
+def test_pixels_are_freed_without_the_garbage_collector(sample):
+    scan = scan_of(sample)
+    arrange(scan.frames)
+    alive = weakref.ref(scan)
+    del scan
+    assert alive() is None
 
 
 def test_fastmri_files_give_their_images_and_patient():

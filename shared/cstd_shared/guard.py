@@ -1,5 +1,6 @@
 """Who may call a service, and with how many bytes."""
 
+from collections.abc import Callable
 from hmac import compare_digest
 
 from starlette.datastructures import Headers
@@ -24,17 +25,17 @@ def error_response(error: CstdError) -> Response:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, key: str | None, max_bytes: int) -> None:
+    def __init__(self, app: ASGIApp, key: str | None, max_bytes: Callable[[str], int]) -> None:
         self.app, self.key, self.max_bytes = app, key, max_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        headers, received = Headers(scope=scope), 0
+        headers, received, most = Headers(scope=scope), 0, self.max_bytes(scope["path"])
         try:
             if scope["path"] not in OPEN_PATHS:
                 self._admit(headers)
-            self._limit(int(headers.get("content-length", 0)))
+            _limit(int(headers.get("content-length", 0)), most)
         except CstdError as error:
             return await error_response(error)(scope, receive, send)
 
@@ -42,7 +43,7 @@ class Guard:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            self._limit(received)
+            _limit(received, most)
             return message
 
         return await self.app(scope, receive_within_limit, send)
@@ -63,6 +64,7 @@ class Guard:
         if headers.get("origin", own) != own or site not in ("none", "same-origin"):
             raise Forbidden("foreign_origin", "Pages on other origins may not call this service.")
 
-    def _limit(self, size: int) -> None:
-        if size > self.max_bytes:
-            raise TooLarge("too_many_bytes", f"The body is over {self.max_bytes:,} bytes.")
+
+def _limit(size: int, most: int) -> None:
+    if size > most:
+        raise TooLarge("too_many_bytes", f"The body is over {most:,} bytes.")

@@ -10,8 +10,9 @@ from importlib.metadata import version
 from typing import TypeVar
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
@@ -30,11 +31,13 @@ PROBLEM = {
 }
 
 
-def new_app(title: str, key: str | None, max_bytes: int) -> FastAPI:
+def new_app(title: str, key: str | None, max_bytes: Callable[[str], int]) -> FastAPI:
+    """`max_bytes` gives the limit on a body from its path."""
     app = FastAPI(
         title=title,
         version=version("cstd"),
         redoc_url=None,
+        dependencies=[Security(HTTPBearer(auto_error=False))],  # For /docs; the guard checks it.
         responses={"4XX": PROBLEM, 503: PROBLEM},
         telemetry={"tracing": False, "logs": False},  # Traces would record queries.
     )

@@ -55,15 +55,16 @@ def denoise_file(
     options, guide = _with_guide(options, guide)
     [(entry, content)] = _denoise(client, [Member("file", member.read), *guide], guide, options)
     if content is not None:
-        plain = content.startswith(b"\x93NUMPY")  # It has no place for our mark.
-        if path.exists() and not plain and path.stat().st_size and not _is_ours(path.read_bytes()):
+        if path.exists() and not _replaceable(path.read_bytes()):
             raise Conflict("in_the_way", f"{path} is not from cstd, and would be overwritten.")
         write_whole(path, _zipped_like(path, content))
     written = {"name": member.name, "output": None if content is None else str(path)}
     return Report(model=client.model(), entries=[entry.model_copy(update=written)])
 
 
-def _is_ours(content: bytes) -> bool:
+def _replaceable(content: bytes) -> bool:
+    if not content or content.startswith(b"\x93NUMPY"):  # .npy has no place for our mark.
+        return True
     return MARK.encode() in (gzip.decompress(content) if content.startswith(GZIP) else content)
 
 

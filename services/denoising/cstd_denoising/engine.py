@@ -10,7 +10,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional as F
 
-from cstd_denoising.intensity import Mask, Pixels, black_level, peak
+from cstd_denoising.intensity import Mask, Pixels, black_level, peak, scaled
 from cstd_denoising.network.denoiser import MULTIPLE, Denoiser, References
 from cstd_denoising.network.noise import Noise
 from cstd_denoising.network.planes import Own
@@ -64,7 +64,8 @@ class Engine:
         levels = ndimage.median_filter(
             [e.level for e in alone], (POOLED_SLICES, 1, 1), mode="mirror"
         )
-        floor, rows, columns = np.median([(e.floor, *e.correlation) for e in alone], 0)
+        kinds = [(e.floor, *e.correlation) for e in alone if e.level.any()]
+        floor, rows, columns = np.median(kinds or [(0, 0, 0)], 0)
         if floor * np.median(levels) > HIGHEST_FLOOR * max(e.peak for e in alone):
             floor = 0.0
         return [
@@ -85,9 +86,7 @@ class Engine:
             noise = self._noise(estimate, noisy.shape[2:])
             references = self._references(sources.references, noise)
             output = self._model(noisy, noise, references, self._own(noisy, estimate, sources))
-            denoised = _array(output, image.shape) * np.float32(estimate.peak) + np.float32(
-                estimate.black
-            )
+            denoised = image + _array(output - noisy, image.shape) * np.float32(estimate.peak)
         denoised[_masked(image)] = 0
         return denoised.clip(min=0) if image.min() >= 0 else denoised
 
@@ -96,7 +95,9 @@ class Engine:
         black = black_level(image)
         scale = peak(image - np.float32(black))
         with self.lock:
-            noisy = _padded(torch.from_numpy((image - black) / scale).to(self._device))
+            noisy = _padded(
+                torch.from_numpy(scaled(image - np.float32(black), scale)).to(self._device)
+            )
             noise = self._model.estimator(noisy)
             brightness = F.adaptive_avg_pool2d(noisy, noise.level.shape[2:])
         rows, columns = noise.correlation.flatten().clamp(0, 0.9).tolist()
@@ -110,7 +111,8 @@ class Engine:
         )
 
     def _tensor(self, image: Pixels, estimate: Estimate) -> Tensor:
-        return _padded(torch.from_numpy((image - estimate.black) / estimate.peak).to(self._device))
+        pixels = scaled(image - np.float32(estimate.black), estimate.peak)
+        return _padded(torch.from_numpy(pixels).to(self._device))
 
     def _noise(self, estimate: Estimate, size: Sequence[int]) -> Noise:
         level = torch.from_numpy(estimate.level / estimate.peak).to(self._device).clamp(max=1)

@@ -93,11 +93,11 @@ def other_echoes(stacks: list[Stack]) -> dict[Stack, Guide]:
     for stack in stacks:
         first = stack.frames[0]
         if first.geometry is not None:
-            acquisitions[first.stack, first.shape, tuple(stack.axes[0].round(2))].append(stack)
+            acquisitions[first.cut.stack, first.shape, tuple(stack.axes[0].round(2))].append(stack)
     guides: dict[Stack, Guide] = {}
     for echoes in acquisitions.values():
         # An echo that comes twice is two time points that nothing tells apart.
-        if len({stack.frames[0].echo for stack in echoes}) == len(echoes) > 1:
-            echoes.sort(key=lambda stack: stack.frames[0].echo)
+        if len({stack.frames[0].cut.echo for stack in echoes}) == len(echoes) > 1:
+            echoes.sort(key=lambda stack: stack.frames[0].cut.echo)
             guides.update(zip(echoes, map(Resampled, [echoes[1], *echoes[:-1]]), strict=True))
     return guides

@@ -6,14 +6,15 @@ from scipy import ndimage
 
 Pixels = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+OUTLIER = 4  # Times bright tissue.
 
 
 def peak(image: Pixels) -> float:
-    """The value of bright tissue: the 99.5th percentile, kept away from 0 in sparse images."""
+    """The value of bright tissue: the 99.5th percentile, or the maximum of a sparse image."""
     magnitudes = np.abs(image).ravel()
     rank = int(0.995 * (magnitudes.size - 1))
     magnitudes.partition(rank)
-    return max(float(magnitudes[rank]), float(magnitudes[rank:].max()) / 20) or 1.0
+    return float(magnitudes[rank] or magnitudes[rank:].max() or 1)
 
 
 def black_level(image: Pixels) -> float:
@@ -27,10 +28,15 @@ def black_level(image: Pixels) -> float:
     return float(image.min()) if air < -noise - 0.01 * peak(image) else 0.0
 
 
+def scaled(image: Pixels, by: float) -> Pixels:
+    """Outliers are cut off, since the networks have seen none."""
+    return np.asarray(image.clip(-OUTLIER * by, OUTLIER * by) / np.float32(by))
+
+
 def normalised(image: Pixels) -> Pixels:
     """With air at 0 and bright tissue at 1."""
     raised = image - np.float32(black_level(image))
-    return raised / np.float32(peak(raised))
+    return scaled(raised, peak(raised))
 
 
 def head_mask(image: Pixels) -> Mask:

@@ -99,7 +99,7 @@ class Pipeline:
                 plans[frame] = Plan(
                     noise
                     if options.sigma is None
-                    else noise.told(options.sigma * abs(frame.slope)),
+                    else noise.told(options.sigma * abs(frame.cut.slope)),
                     stack.neighbours(n) if options.neighbours else (None, None),
                     guide or echoes.get(stack),
                 )
@@ -109,7 +109,7 @@ class Pipeline:
         maps = np.zeros(scan.stored.shape, np.float32)
         for frame in scan.frames:
             level = self.engine.noise_map(plans[frame].noise, frame.shape)
-            frame.view(maps)[...] = level / abs(frame.slope)
+            frame.view(maps)[...] = level / abs(frame.cut.slope)
         return as_npy(maps)
 
     def _derivation(self, entry: Entry, options: Options, drew_on: tuple[Scan, ...]) -> Derivation:
@@ -127,7 +127,7 @@ class Pipeline:
 
 
 def _entry(member: Member, scan: Scan, plans: dict[Frame, Plan], references: Chosen) -> Entry:
-    sigmas = [plans[frame].noise.sigma / abs(frame.slope) for frame in scan.frames]
+    sigmas = [plans[frame].noise.sigma / abs(frame.cut.slope) for frame in scan.frames]
     ids = (id_ for frame in scan.frames for id_ in references.ids.get(frame, []))
     return Entry(
         name=member.name,

@@ -63,8 +63,8 @@ def arrange(frames: Iterable[Frame]) -> list[Stack]:
         if frame.geometry is None:
             stacks.append(Stack([frame]))
             continue
-        steps = frame.geometry[1:]
-        planes = alike[frame.scan.subject, frame.scan.space, frame.stack, frame.echo, frame.shape]
+        scan, cut, steps = frame.scan, frame.cut, frame.geometry[1:]
+        planes = alike[scan.subject, scan.space, cut.stack, cut.echo, frame.shape]
         tolerance = SAME_STEPS * np.abs(steps).max()
         # The last few suffice to gather interleaved planes, and keep a radial scan linear in time.
         parallel = next((f for s, f in planes[-8:] if np.abs(s - steps).max() < tolerance), None)

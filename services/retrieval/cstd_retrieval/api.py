@@ -9,12 +9,12 @@ from cstd_retrieval.settings import Settings
 from cstd_shared import schemas
 from cstd_shared.service import new_app
 
-MAX_BYTES = 256 << 20
+MAX_BYTES = 512 << 20  # A batch of the largest slices.
 
 
 def create_app(settings: Settings) -> FastAPI:
     library = Library(settings.data_dir)
-    app = new_app("cstd retrieval service", settings.key, MAX_BYTES)
+    app = new_app("cstd retrieval service", settings.key, lambda _: MAX_BYTES)
 
     @app.get("/readyz")
     async def readyz() -> dict[str, str]:

@@ -51,6 +51,7 @@ class Bridge:
     def _attempt(self, id_: str) -> None:
         """Orthanc's ids are hashes of patients' ids, so the log has only their start."""
         try:
+            self._catch_up()  # Or images that came meanwhile would queue the series a second time.
             if self._process(id_):
                 self.state.finish(id_)
         except (Gone, TooLarge) as error:

@@ -1,5 +1,6 @@
 """The part of Orthanc's REST API that the bridge uses."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ class Gone(NotFound):
 
 
 class Changes(NamedTuple):
-    stable_series: list[str]
+    grown_series: list[str]
     last: int
     done: bool
 
@@ -35,10 +36,14 @@ class Orthanc:
 
     def changes(self, since: int) -> Changes:
         page = self._call("GET", f"changes?since={since}&limit={PAGE}").json()
-        # A restart of Orthanc loses the timers of series that were still settling; they never
-        # become stable, so new series are followed too, until IsStable is true.
-        kinds = ("StableSeries", "NewSeries")
-        series = [change["ID"] for change in page["Changes"] if change["ChangeType"] in kinds]
+        # Not StableSeries: Orthanc never reports that for a series that settles across a restart.
+        series = []
+        for change in page["Changes"]:
+            if change["ChangeType"] == "NewInstance":
+                with suppress(NotFound):
+                    series.append(
+                        self._call("GET", f"instances/{change['ID']}").json()["ParentSeries"]
+                    )
         return Changes(series, page["Last"], page["Done"])
 
     def stable_series(self, id_: str) -> Facts | None:

@@ -70,4 +70,5 @@ def _unbiased(mean: Pixels, case: Case) -> Pixels:
     """The signal under a mean magnitude, which is about √(signal² + (2·coils − 1)·σ²)."""
     if not case.floor:
         return mean
-    return np.sqrt((mean**2 - (case.floor**2 - 1) * case.sigma**2).clip(min=0), dtype=np.float32)
+    power = mean**2 - (case.floor**2 - 1) * case.sigma**2
+    return np.asarray(np.sqrt(power.clip(min=0)), np.float32)

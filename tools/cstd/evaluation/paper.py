@@ -97,7 +97,8 @@ def _unclipped_brain(repeats: Pixels) -> Mask:
     smooth = ndimage.gaussian_filter(repeats.mean(0), 2)
     air = np.percentile(smooth, 10)
     brain: Mask = ndimage.binary_erosion(head_mask(smooth - air - 0.1), iterations=12)
-    return brain & (ndimage.maximum_filter(repeats.mean(0), 3) < 0.9 * repeats.max())
+    brain &= ndimage.maximum_filter(repeats.mean(0), 3) < 0.9 * repeats.max()
+    return brain
 
 
 def _labelled(outputs: Mapping[str, Pixels], case: Case) -> dict[str, Pixels]:

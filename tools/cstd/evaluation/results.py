@@ -2,7 +2,7 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ class Results:
     def add(self, table: str, row: str, column: str, subject: str, score: float) -> None:
         self.tables[table][row].setdefault(column, {}).setdefault(subject, []).append(score)
 
-    def panel(self, name: str, rows: list[Mapping[str, Pixels]]) -> None:
+    def panel(self, name: str, rows: Sequence[Mapping[str, Pixels]]) -> None:
         side_by_side(*rows).save(self._folder / f"{name}.png")
 
     def box_plot(self, table: str, name: str) -> None:

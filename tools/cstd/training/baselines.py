@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from torch import Tensor, mul, nn, zeros
+from torch import Tensor, addcmul, mul, nn, zeros
 from torch.nn import functional as F
 
 from cstd_denoising.network.denoiser import CORRECTIONS, Denoiser, References
@@ -77,7 +77,7 @@ class NafBlock(nn.Module):
         mixed = _gate(self.mix(self._norm(0, x)))
         x = x + beta * self.project(mixed * self.attend(F.adaptive_avg_pool2d(mixed, 1)))
         fed: Tensor = self.reduce(_gate(self.expand(self._norm(1, x))))
-        return x + gamma * fed
+        return addcmul(x, gamma, fed)
 
     def _norm(self, n: int, x: Tensor) -> Tensor:
         normed: Tensor = self.norms[n](x.permute(0, 2, 3, 1))

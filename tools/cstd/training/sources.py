@@ -48,5 +48,5 @@ def _frames(scan: Scan, every_plane: bool) -> list[Frame]:
     if every_plane and isinstance(scan, NiftiScan) and scan.stored.ndim > 2:
         thick = scan.voxel.max() > NEARLY_ISOTROPIC * scan.voxel.min()
         if not thick and min(scan.stored.shape[:3]) >= CROP // 2:
-            return [frame for axis in (2, 1, 0) for frame in scan.frames_across(axis)]
+            return [Frame(scan, cut) for axis in (2, 1, 0) for cut in scan.cuts_across(axis)]
     return scan.frames

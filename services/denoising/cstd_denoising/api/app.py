@@ -35,7 +35,11 @@ def create_app(settings: Settings) -> FastAPI:
     if settings.pacs_url:
         archive = Pacs(str(settings.pacs_url), _revealed(settings.pacs_authorization), settings)
 
-    app = new_app("cstd", settings.key, settings.max_bytes)
+    app = new_app(
+        "cstd",
+        settings.key,
+        lambda path: pacs.JSON_BYTES if path == pacs.PULL else settings.max_bytes,
+    )
     app.include_router(denoise.routes(pipeline, jobs))
     app.include_router(references.routes(pipeline, jobs))
     app.include_router(

@@ -16,6 +16,7 @@ from cstd_denoising.pipeline import Pipeline
 from cstd_denoising.reports import Report
 from cstd_shared.errors import Conflict, InvalidInput
 
+PULL, JSON_BYTES = "/v1/pacs/denoise", 1 << 16
 UID = r"^[0-9]+(\.[0-9]+){1,63}$"
 STORED = {"description": "Which instances were stored.", "content": {DICOM_JSON: {}}}
 STOW: dict[int | str, dict[str, Any]] = {
@@ -76,7 +77,7 @@ def routes(pipeline: Pipeline, jobs: Jobs, pacs: Pacs | None, *, with_sources: b
         """The same, for the instances of one study."""
         return await stow(request, study, options)
 
-    @router.post("/v1/pacs/denoise")
+    @router.post(PULL)
     async def denoise_in_pacs(wanted: Wanted, asked: Annotated[Options, Query()]) -> Report:
         """Fetches a study or series by WADO-RS, and stores the denoised series beside it."""
         source, options = prepared(asked)

@@ -4,8 +4,9 @@ import io
 
 import h5py
 
+from cstd_denoising.formats.cut import Cut
 from cstd_denoising.formats.limits import Limits
-from cstd_denoising.formats.scan import Derivation, Frame, Scan, Stored, check_type
+from cstd_denoising.formats.scan import Derivation, Scan, Stored, check_type
 from cstd_shared.errors import UnsupportedFormat
 
 IMAGES = "reconstruction_rss"
@@ -25,7 +26,7 @@ class Hdf5Scan(Scan):
             limits.check_image(*images.shape)
             super().__init__(images[()])
             self.subject = str(file.attrs.get("patient_id", "")) or None
-        self.frames = [Frame(self, (n,)) for n in range(len(self.stored))]
+        self.cuts = [Cut((n,)) for n in range(len(self.stored))]
 
     def encode(self, stored: Stored, derivation: Derivation) -> bytes:
         """The images alone: the k-space no longer belongs to them."""

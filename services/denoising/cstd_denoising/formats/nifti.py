@@ -7,12 +7,12 @@ import nibabel
 import numpy as np
 from numpy.typing import NDArray
 
+from cstd_denoising.formats.cut import Cut
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.scan import (
     MARK,
     OWN_OUTPUT,
     Derivation,
-    Frame,
     Scan,
     Stored,
     check_type,
@@ -58,18 +58,17 @@ class NiftiScan(Scan):
         self._extensions = content[kind.sizeof_hdr : start]
         values = np.frombuffer(content, dtype, math.prod(shape), start)
         super().__init__(values.reshape(shape, order="F"))
-        self.frames = self.frames_across(axis)
+        self.cuts = self.cuts_across(axis)
 
-    def frames_across(self, axis: int) -> list[Frame]:
+    def cuts_across(self, axis: int) -> list[Cut]:
         slope, intercept = self._header.get_slope_inter()
-        frames = []
+        cuts = []
         for time in np.ndindex(self._grid[3:]):
             for position in range(self._grid[axis]):
                 index: list[int | slice] = [slice(None), slice(None), *time]
                 index.insert(axis, position)
-                frames.append(
-                    Frame(
-                        self,
+                cuts.append(
+                    Cut(
                         tuple(index[: self.stored.ndim]),
                         self._placement(axis, position),
                         stack=time,
@@ -77,7 +76,7 @@ class NiftiScan(Scan):
                         intercept=intercept or 0.0,
                     )
                 )
-        return frames
+        return cuts
 
     def _placement(self, axis: int, position: int) -> NDArray[np.float64] | None:
         steps = self._affine[:, :3].T

@@ -6,8 +6,9 @@ import math
 import numpy as np
 from numpy.lib import format as npy_format
 
+from cstd_denoising.formats.cut import Cut
 from cstd_denoising.formats.limits import Limits
-from cstd_denoising.formats.scan import Derivation, Frame, Scan, Stored, check_type
+from cstd_denoising.formats.scan import Derivation, Scan, Stored, check_type
 from cstd_shared.errors import InvalidInput
 
 
@@ -27,7 +28,7 @@ class NpyScan(Scan):
         limits.check_image(math.prod(axes[:-2]), *axes[-2:])
         values = np.frombuffer(content, dtype, math.prod(shape), file.tell())
         super().__init__(values.reshape(shape, order="F" if by_column else "C"))
-        self.frames = [Frame(self, (*at, *np.s_[:, :], *channel)) for at in np.ndindex(axes[:-2])]
+        self.cuts = [Cut((*at, *np.s_[:, :], *channel)) for at in np.ndindex(axes[:-2])]
 
     def encode(self, stored: Stored, derivation: Derivation) -> bytes:
         return as_npy(stored)

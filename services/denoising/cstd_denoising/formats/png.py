@@ -6,8 +6,9 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile, PngInfo
 
+from cstd_denoising.formats.cut import Cut
 from cstd_denoising.formats.limits import Limits
-from cstd_denoising.formats.scan import MARK, OWN_OUTPUT, Derivation, Frame, Scan, Stored
+from cstd_denoising.formats.scan import MARK, OWN_OUTPUT, Derivation, Scan, Stored
 from cstd_shared.errors import PassedOver, UnsupportedFormat
 
 BIT_DEPTH_AT = 24
@@ -29,7 +30,7 @@ class PngScan(Scan):
         if channels.shape[2] >= 3 and np.ptp(channels[..., :3], axis=2).any():
             raise PassedOver("colour", "The image is in colour, and MR magnitudes are grey.")
         super().__init__(channels[..., 0])
-        self.frames = [Frame(self, np.s_[:, :])]
+        self.cuts = [Cut(np.s_[:, :])]
 
     def encode(self, stored: Stored, derivation: Derivation) -> bytes:
         image = Image.fromarray(stored).convert(self._source.mode)

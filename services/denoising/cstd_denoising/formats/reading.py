@@ -57,7 +57,7 @@ def read_series(
                 error.code, error.detail
             )  # Its traceback holds the file.
             continue
-        frames, pixels = frames + len(scan.frames), pixels + scan.stored.size
+        frames, pixels = frames + len(scan.cuts), pixels + scan.stored.size
         limits.check_series(frames, pixels)
         scans[member] = scan
         instances.add(scan.instance or member.name)

@@ -1,7 +1,6 @@
 """What every format is read as: stored values, and the upright slices in them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cstd_denoising.formats.cut import Cut
 from cstd_denoising.intensity import Pixels
 from cstd_shared.errors import InvalidInput, PassedOver
 
@@ -16,9 +16,6 @@ Stored = NDArray[Any]
 MARK = "CSTD denoised"
 OWN_OUTPUT = ("own_output", "This image is already the output of cstd.")
 LARGEST_VALUE = 1e30
-
-# In the patient's LPS axes: which way is down and right when a slice is shown, by its normal.
-UPRIGHT = np.array([[(0, 0, -1), (0, 1, 0)], [(0, 0, -1), (1, 0, 0)], [(0, 1, 0), (1, 0, 0)]])
 
 
 class Derivation(NamedTuple):
@@ -29,39 +26,22 @@ class Derivation(NamedTuple):
     """The patient's other images that went into the result."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Frame:
     """One slice of a scan. It is handled upright, as a radiologist would view it."""
 
     scan: "Scan"
-    index: tuple[int | slice, ...]
-    placement: NDArray[np.float64] | None = None
-    """(3, 3): the first pixel's position, a step down and a step right, in LPS millimetres."""
-    stack: Hashable = None
-    """Shared by the frames of a series that differ in position alone."""
-    echo: tuple[float, ...] = ()
-    slope: float = 1.0
-    intercept: float = 0.0
-
-    @cached_property
-    def _turn(self) -> tuple[bool, int, int]:
-        if self.placement is None:
-            return False, 1, 1
-        steps = self.placement[1:] / np.linalg.norm(self.placement[1:], axis=1, keepdims=True)
-        along = UPRIGHT[np.abs(np.cross(*steps)).argmax()] @ steps.T
-        swapped = bool(np.abs(along[:, ::-1]).trace() > np.abs(along).trace())
-        down, right = np.where((along[:, ::-1] if swapped else along).diagonal() < 0, -1, 1)
-        return swapped, down, right
+    cut: Cut
 
     @cached_property
     def geometry(self) -> NDArray[np.float64] | None:
-        """`placement`, for the upright slice."""
-        if self.placement is None:
+        """The placement, for the upright slice."""
+        if self.cut.placement is None:
             return None
-        swapped, *signs = self._turn
-        steps = self.placement[:0:-1] if swapped else self.placement[1:]
+        swapped, *signs = self.cut.turn
+        steps = self.cut.placement[:0:-1] if swapped else self.cut.placement[1:]
         far = (np.array(signs) < 0) * (np.array(self.shape) - 1)
-        return np.stack([self.placement[0] + far @ steps, *(steps * np.array(signs)[:, None])])
+        return np.stack([self.cut.placement[0] + far @ steps, *(steps * np.array(signs)[:, None])])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -69,13 +49,15 @@ class Frame:
 
     def view(self, array: Stored) -> Stored:
         """This slice of an array that is laid out like the scan's, upright and writable."""
-        swapped, down, right = self._turn
-        return (array[self.index].T if swapped else array[self.index])[::down, ::right]
+        swapped, down, right = self.cut.turn
+        return (array[self.cut.index].T if swapped else array[self.cut.index])[::down, ::right]
 
     def pixels(self) -> Pixels:
         """Rescaled so that no signal is 0, which is what padding becomes too."""
         stored = self.view(self.scan.stored)
-        pixels = np.ascontiguousarray(stored * np.float64(self.slope) + self.intercept, np.float32)
+        pixels = np.ascontiguousarray(
+            stored * np.float64(self.cut.slope) + self.cut.intercept, np.float32
+        )
         if self.scan.padding is not None:
             pixels[self._padded(stored)] = 0
         return pixels
@@ -83,12 +65,16 @@ class Frame:
     def write(self, pixels: Pixels, array: Stored) -> None:
         """The reverse of `pixels`, into an array like the scan's."""
         source = self.view(self.scan.stored)
-        stored = (pixels.astype(np.float64) - self.intercept) / self.slope
+        stored = (pixels.astype(np.float64) - self.cut.intercept) / self.cut.slope
         if array.dtype.kind != "f":
             stored = stored.round().clip(*self.scan.value_range)
         if self.scan.padding is not None:
             # Padding stays, and tissue must not turn into it.
-            stored = np.where(self._padded(source) | self._padded(stored), source, stored)
+            low, high = self.scan.padding
+            beside = np.where(source > high, high + 1, low - 1)
+            stored = np.where(
+                self._padded(source), source, np.where(self._padded(stored), beside, stored)
+            )
         self.view(array)[...] = stored
 
     def _padded(self, stored: Stored) -> NDArray[np.bool_]:
@@ -100,7 +86,7 @@ class Scan(ABC):
     """One file."""
 
     media_type: str
-    frames: list[Frame]
+    cuts: list[Cut]
     subject: str | None = None
     instance: str | None = None
     space: str | None = None
@@ -116,6 +102,11 @@ class Scan(ABC):
                 detail = f"The image holds NaN, infinity or values beyond {LARGEST_VALUE:g}."
                 raise InvalidInput("not_finite", detail)
         self.stored = stored
+
+    @property
+    def frames(self) -> list[Frame]:
+        """Not kept: in a reference cycle, pixels would wait long for the garbage collector."""
+        return [Frame(self, cut) for cut in self.cuts]
 
     @property
     def value_range(self) -> tuple[float, float]:

@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.pixels.utils import pixel_array
 
+from cstd_denoising.formats.cut import Cut
 from cstd_denoising.formats.dicom import derived, triage
 from cstd_denoising.formats.dicom.codec import CODEC
 from cstd_denoising.formats.dicom.header import FrameAttributes, parse, text
 from cstd_denoising.formats.limits import Limits
-from cstd_denoising.formats.scan import Derivation, Frame, Scan, Stored
+from cstd_denoising.formats.scan import Derivation, Scan, Stored
 from cstd_shared.errors import InvalidInput
 
 PIXEL_MODULE = (
@@ -67,7 +68,7 @@ class DicomScan(Scan):
             hashlib.sha256(content).hexdigest()
         )
         self.padding = _padding(dataset)
-        self.frames = [self._frame(n, frame) for n, frame in enumerate(attributes)]
+        self.cuts = [self._cut(n, frame) for n, frame in enumerate(attributes)]
 
     @property
     def value_range(self) -> tuple[float, float]:
@@ -83,7 +84,7 @@ class DicomScan(Scan):
         others = [scan.dataset for scan in derivation.drew_on if isinstance(scan, DicomScan)]
         return derived.write(self.dataset, self.instance, stored, derivation, others)
 
-    def _frame(self, n: int, attributes: FrameAttributes) -> Frame:
+    def _cut(self, n: int, attributes: FrameAttributes) -> Cut:
         slope, intercept = (
             float(next(iter(attributes.get("PixelValueTransformationSequence", keyword)), default))
             for keyword, default in (("RescaleSlope", 1), ("RescaleIntercept", 0))
@@ -100,7 +101,7 @@ class DicomScan(Scan):
             float(v) for keyword in ECHO for v in attributes.get("MREchoSequence", keyword)
         )
         index = (n,) if self.stored.ndim == 3 else np.s_[:, :]
-        return Frame(self, index, _placement(attributes), (kind, stack), echo, slope, intercept)
+        return Cut(index, _placement(attributes), (kind, stack), echo, slope, intercept)
 
     def _white(self, n: int) -> int:
         """The stored value of no signal in MONOCHROME1: the full range's top, if air is near it."""
