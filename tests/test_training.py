@@ -128,3 +128,17 @@ def test_the_command_trains_on_a_folder_stops_and_resumes(tmp_path):
     assert weights.load(tmp_path / "runs/default/weights.safetensors")[1].startswith(
         "cstd-default-"
     )
+
+
+def test_a_resumed_run_goes_on_lowering_its_learning_rate(pack, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
+    monkeypatch.setattr(loop, "WARM_UP_STEPS", 1)
+    list(loop.train(pack, "default", tmp_path, minutes=1e-4))
+    state = torch.load(tmp_path / loop.CHECKPOINT)
+    torch.save(state | {"seconds": 600 - 1e-3}, tmp_path / loop.CHECKPOINT)
+    list(loop.train(pack, "default", tmp_path, minutes=10))
+    before, after = (
+        [optimiser["param_groups"][0]["lr"] for optimiser in saved["optimisers"]]
+        for saved in (state, torch.load(tmp_path / loop.CHECKPOINT))
+    )
+    assert max(after) < min(before) / 1000

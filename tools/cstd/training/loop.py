@@ -54,13 +54,14 @@ def train(
     if start_from is not None:
         _start_from(start_from, model)
     optimisers = recipe.optimisers(model)
-    groups = [group for optimiser in optimisers for group in optimiser.param_groups]
-    rates = [group["lr"] for group in groups]
+    rates = [group["lr"] for optimiser in optimisers for group in optimiser.param_groups]
     checkpoint = run / CHECKPOINT
     step, seconds = (
         _resume(checkpoint, name, model, optimisers) if checkpoint.exists() else (0, 0.0)
     )
     run.mkdir(parents=True, exist_ok=True)
+    # Only now: to load an optimiser's state replaces its groups.
+    groups = [group for optimiser in optimisers for group in optimiser.param_groups]
 
     on_gpu = device.type == "cuda"
     size = recipe.batch * (4 if on_gpu else 1)
