@@ -2,7 +2,6 @@ import csv
 
 import numpy as np
 import pytest
-from scans import brain, error, noisy, npy
 from typer.testing import CliRunner
 
 from cstd.cli import app
@@ -10,6 +9,7 @@ from cstd.evaluation import paper
 from cstd.evaluation.metrics import over_subjects, psnr
 from cstd.evaluation.results import Results
 from cstd.evaluation.tid import tid
+from scans import brain, error, noisy, npy
 
 
 def test_psnr_counts_the_head_alone():
