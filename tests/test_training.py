@@ -85,7 +85,7 @@ def test_the_scanner_makes_the_noise_that_it_reports(coils, band, taper, g_facto
     assert error(air.noisy[0] / air.level, 0) == pytest.approx(air.floor or 1, rel=0.04)
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", sorted(set(RECIPES) - {"polish"}))
 def test_each_model_takes_a_step_and_loads(pack, tmp_path, name, monkeypatch):
     monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
     [progress] = loop.train(pack, name, tmp_path, minutes=1e-4)
@@ -94,6 +94,17 @@ def test_each_model_takes_a_step_and_loads(pack, tmp_path, name, monkeypatch):
     assert 0 < error(Network.load(tmp_path / loop.WEIGHTS)(image), image) < 0.05
     with pytest.raises(Conflict, match=name):
         next(loop.train(pack, "dncnn" if name == "default" else "default", tmp_path, 1))
+
+
+def test_polishing_moves_the_estimator_and_the_fusions_alone(pack, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
+    list(loop.train(pack, "polish", tmp_path, 1e-4, weights.SHIPPED))
+    before, after = (
+        weights.load(p)[0].state_dict() for p in (weights.SHIPPED, tmp_path / loop.WEIGHTS)
+    )
+    moved = {key for key in before if not torch.equal(before[key], after[key])}
+    assert {"estimator.bands.weight", "unet.fusions.0.conv.weight"} <= moved
+    assert all(key.startswith(("estimator.", "unet.fusions.")) for key in moved)
 
 
 def test_training_learns(pack, tmp_path, monkeypatch):

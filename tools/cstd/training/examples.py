@@ -45,13 +45,14 @@ class View:
     zoom: float
     turns: int
     mirrored: bool
+    size: int
 
     def of(self, image: NDArray[np.generic]) -> Pixels:
-        side = round(CROP / self.zoom)
+        side = round(self.size / self.zoom)
         top, left = (round(p * (n - side)) for p, n in zip(self.place, image.shape, strict=True))
         crop = Image.fromarray(image).crop((left, top, left + side, top + side)).convert("F")
         turned = np.rot90(
-            np.asarray(crop.resize((CROP, CROP), Image.Resampling.LANCZOS)), self.turns
+            np.asarray(crop.resize((self.size, self.size), Image.Resampling.LANCZOS)), self.turns
         )
         return (turned[:, ::-1] if self.mirrored else turned).clip(min=0)
 
@@ -59,8 +60,11 @@ class View:
 class Batches(Dataset[Example]):
     """Batch number n is always the same, so a resumed run goes on where it stopped."""
 
-    def __init__(self, pack: Pack, size: int, *, held_out: bool, own: bool, seed: int) -> None:
+    def __init__(
+        self, pack: Pack, size: int, *, held_out: bool, own: bool, seed: int, crop: int = CROP
+    ) -> None:
         self.pack, self.size, self.own, self.seed = pack, size, own, seed
+        self.crop = crop
         self.peaks = [peak(image.astype(np.float32)) for image in pack.images]
         self.surveyed: dict[int, tuple[NDArray[np.uint8], float]] = {}
         slices = pack.slices
@@ -86,7 +90,8 @@ class Batches(Dataset[Example]):
         guided |= bool(stacked and guides and rng.random() < 0.3)
         view = self._view(n, rng)
 
-        images = np.zeros((4, CROP, CROP), np.float32)  # The slice, its neighbours, its guide.
+        # The slice, its two neighbours and its guide.
+        images = np.zeros((4, self.crop, self.crop), np.float32)
         images[0] = view.of(self.pack.images[n]) / self.peaks[n]
         closeness = self._neighbours(n, view, images[1:3], rng) if stacked else np.zeros(2)
         images[:3] = _recontrast(images[:3], rng)
@@ -128,11 +133,11 @@ class Batches(Dataset[Example]):
 
     def _view(self, n: int, rng: np.random.Generator) -> View:
         # Shrinking gives sharper and cleaner targets, and large matrices have room for it.
-        shrink = 0.45 if min(self.pack.images[n].shape) > 2 * CROP else 0.14
+        shrink = 0.45 if min(self.pack.images[n].shape) > 2 * self.crop else 0.14
         zooms = [rng.uniform(0.4, 0.9), rng.uniform(1.1, 2.2), 1]
         zoom = rng.choice(zooms, p=[shrink, 0.1, 0.9 - shrink])
         turns = int(rng.integers(4)) if rng.random() < 0.4 else 0
-        return View((rng.random(), rng.random()), zoom, turns, rng.random() < 0.5)
+        return View((rng.random(), rng.random()), zoom, turns, rng.random() < 0.5, self.crop)
 
     def _survey(self, n: int) -> tuple[NDArray[np.uint8], float]:
         """A slice's head mask and its own noise."""

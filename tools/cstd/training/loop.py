@@ -53,6 +53,8 @@ def train(
     model = recipe.build().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if start_from is not None:
         _start_from(start_from, model)
+    for key, parameter in model.named_parameters():
+        parameter.requires_grad_(key.startswith(recipe.trains))
     optimisers = recipe.optimisers(model)
     rates = [group["lr"] for optimiser in optimisers for group in optimiser.param_groups]
     checkpoint = run / CHECKPOINT
@@ -68,7 +70,14 @@ def train(
     held_out = Batches(pack, size, held_out=True, own=False, seed=0)
     validation = [held_out[n] for n in range(VALIDATION_BATCHES)]
     batches = DataLoader(
-        Batches(pack, size, held_out=False, own=recipe.own, seed=1 if start_from is None else 2),
+        Batches(
+            pack,
+            size,
+            held_out=False,
+            own=recipe.own,
+            seed=1 if start_from is None else 2,
+            crop=recipe.crop,
+        ),
         batch_size=None,
         sampler=range(step, 1 << 40),
         num_workers=max(torch.get_num_threads() - 2, 1) if on_gpu else 0,
@@ -79,7 +88,7 @@ def train(
     for batch in batches:
         pace = min((step + 1) / WARM_UP_STEPS, 1, (1 - seconds / (60 * minutes)) / DECAY_SHARE)
         for group, rate in zip(groups, rates, strict=True):
-            group["lr"] = rate * pace
+            group["lr"] = rate * recipe.pace * pace
         _step(model, recipe, optimisers, _to(device, batch), step, seconds / (60 * minutes))
         step, seconds = step + 1, time.monotonic() - began
         finished = seconds >= 60 * minutes
@@ -90,7 +99,7 @@ def train(
             torch.save(state, checkpoint.with_suffix(".part"))
             checkpoint.with_suffix(".part").replace(checkpoint)
             notes = {"minutes": f"{seconds / 60:.1f}", "steps": str(step)}
-            weights.save(model, name, run / WEIGHTS, notes)
+            weights.save(model, recipe.saved_as or name, run / WEIGHTS, notes)
             yield Progress(seconds / 60, step, _validate(model, recipe, validation, device))
         if finished:
             return

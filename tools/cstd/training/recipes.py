@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cstd.training.baselines import dncnn, nafnet
-from cstd.training.examples import Example
+from cstd.training.examples import CROP, Example
 from cstd.training.losses import absolute_error, log_squared_error
 from cstd.training.optimiser import Muon
 from cstd_denoising.network.cstd import Cstd
@@ -50,6 +50,12 @@ class Recipe:
     own: bool = False
     """Whether some examples come with neighbouring slices or a guide."""
     batch: int = 8
+    crop: int = CROP
+    trains: tuple[str, ...] = ("",)
+    """The starts of the names of the parameters that move."""
+    pace: float = 1
+    """Scales the learning rates."""
+    saved_as: str | None = None
 
 
 _DEFAULT = Recipe(
@@ -58,6 +64,17 @@ _DEFAULT = Recipe(
 RECIPES = {
     "default": _DEFAULT,
     "no-reference": replace(_DEFAULT, reference_shares=(0, 0)),
+    "polish": replace(
+        _DEFAULT,
+        reference_shares=(1, 1),
+        learns_matching=False,
+        own=False,
+        batch=2,
+        crop=224,
+        trains=("estimator.", "unet.fusions."),
+        pace=0.18,
+        saved_as="default",
+    ),
     "paper": Recipe(lambda: Cstd(PRESETS["paper"]), absolute_error, adam, (0.8, 0.8), batch=2),
     "dncnn": Recipe(dncnn, batch=2),
     "nafnet": Recipe(nafnet, batch=4),
