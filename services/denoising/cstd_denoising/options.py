@@ -26,10 +26,10 @@ class Options(BaseModel):
     )
     neighbours: bool = Field(True, description="Draw on the adjacent slices of a series.")
     guide: str = Field(
-        "auto",
+        "none",
         min_length=1,
         description="Another series of the patient to draw on: its SeriesInstanceUID, or its name "
-        "in the archive. `auto` takes the other echo of a multi-echo series; `none` does not.",
+        "in the archive. `echo` takes the other echo of a multi-echo series.",
     )
     force: bool = Field(False, description="Also take lossy or vendor-denoised DICOM.")
     output: Literal["image", "noise"] = Field(
@@ -41,4 +41,4 @@ class Options(BaseModel):
 
     @property
     def guide_series(self) -> str | None:
-        return None if self.guide in ("auto", "none") else self.guide
+        return None if self.guide in ("echo", "none") else self.guide

@@ -92,7 +92,7 @@ class Pipeline:
         self, frames: list[Frame], options: Options, guide: Guide | None
     ) -> dict[Frame, Plan]:
         stacks, plans = arrange(frames), {}
-        echoes = other_echoes(stacks) if options.guide == "auto" else {}
+        echoes = other_echoes(stacks) if options.guide == "echo" else {}
         for stack in stacks:
             estimates = self.engine.estimate(frame.pixels() for frame in stack.frames)
             for n, (frame, noise) in enumerate(zip(stack.frames, estimates, strict=True)):

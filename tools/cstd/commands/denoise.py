@@ -25,7 +25,8 @@ def denoise(
     guide: Annotated[
         Path | None, typer.Option(exists=True, help="Another series of the same patient.")
     ] = None,
-    own_images: Annotated[bool, typer.Option(help="Use adjacent slices and other echoes.")] = True,
+    echoes: Annotated[bool, typer.Option("--echoes", help="Let echoes guide each other.")] = False,
+    neighbours: Annotated[bool, typer.Option(help="Draw on adjacent slices.")] = True,
     force: Annotated[
         bool, typer.Option("--force", help="Take lossy or vendor-denoised DICOM.")
     ] = False,
@@ -46,8 +47,8 @@ def denoise(
         strength=strength,
         sigma=sigma,
         reference=reference,
-        neighbours=own_images,
-        guide="auto" if own_images else "none",
+        neighbours=neighbours,
+        guide="echo" if echoes else "none",
         force=force,
         output="noise" if noise_map else "image",
     )
