@@ -83,8 +83,8 @@ def stow(site, files, path=""):
 
 
 def forwarded(site, study):
-    datasets = [parsed(path.read_bytes()) for path in site.forwarded.iterdir()]
-    return [dataset for dataset in datasets if dataset.StudyInstanceUID == study]
+    files = [path.read_bytes() for path in site.forwarded.iterdir()]
+    return [parsed(content) for content in files if study.encode() in content]
 
 
 def test_orthanc_pushes_a_series_and_a_second_push_doubles_nothing(site):
@@ -187,7 +187,6 @@ def test_the_bridge_follows_its_rules_and_forwards(site, tmp_path):
     for description in ("localiser", "guided", "PD"):
         files += exam(SeriesDescription=description, **shared)[1]
     by_c_store(site, files, tmp_path)
-    wait_for(lambda: len(list(site.forwarded.iterdir())) >= 6 and len(site.door.counts(study)) == 6)
     descriptions = ["PD", "T2", "T2 CSTD", "guided", "guided CSTD", "localiser"]
     wait_for(lambda: site.door.counts(study) == [(name, 3) for name in descriptions])
     wait_for(lambda: len(forwarded(site, study)) == 6)
