@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from cstd.training.pack import Pack
 from cstd.training.prepare import CleanStack, prepare
 from cstd.training.recipes import RECIPES
 from cstd.training.scanner import Protocol, acquire
+from cstd_denoising.engine import Sources
 from cstd_denoising.network import weights
 from cstd_shared.errors import Conflict, InvalidInput
 from scans import brain, error, noisy, png
@@ -109,10 +111,14 @@ def test_polishing_moves_the_estimator_and_the_fusions_alone(pack, tmp_path, mon
 
 def test_training_learns(pack, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "WARM_UP_STEPS", 5)
     monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
     run = loop.train(pack, "default", tmp_path, minutes=60)
-    scores = [next(run).psnr for _ in range(60)]
-    assert scores[-1] > scores[0] + 1
+    assert [next(run).steps for _ in range(60)] == list(range(1, 61))
+    engine, clean = Network.load(tmp_path / loop.WEIGHTS).engine, brain(110, SHAPE)
+    image = noisy(clean, 0.1)
+    told = replace(engine.estimate([image])[0].told(0.1), floor=2**0.5, correlation=(0, 0))
+    assert error(engine.denoise(image, told, Sources()), clean) < 0.6 * error(image, clean)
 
 
 def test_the_command_trains_on_a_folder_stops_and_resumes(tmp_path):
