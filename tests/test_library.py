@@ -1,5 +1,6 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -7,9 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from cstd_denoising.retrieval import Retrieval
+from cstd_retrieval.backup import copy_library
 from cstd_retrieval.library import Library
-from cstd_shared.errors import Conflict, NotFound
+from cstd_shared.errors import Conflict, CstdError, NotFound, Unavailable
 from cstd_shared.schemas import DIMENSIONS, Addition, NewReference, Picture, Renewal, Search
+from servers import KEY, service, wait_for
+
+
+def opened(folder, exact_up_to=10_000):
+    return Library(folder, exact_up_to)
 
 
 def vector(n):
@@ -39,7 +47,7 @@ def nearest(library, n, embedder="one", **how):
 )
 def test_searches_equal_brute_force_after_any_history(tmp_path_factory, steps):
     folder = tmp_path_factory.mktemp("history")
-    library, ids = Library(folder), {}
+    library, ids = opened(folder), {}
     for step, n in steps:
         if step == "add":
             added = add(library, n)
@@ -51,7 +59,7 @@ def test_searches_equal_brute_force_after_any_history(tmp_path_factory, steps):
             library.remove_subject(f"subject-{n % 3}")
             ids = {m: id_ for m, id_ in ids.items() if m % 3 != n % 3}
         elif step == "reopen":
-            library = Library(folder)
+            library = opened(folder)
     expected = sorted(ids, key=lambda n: np.linalg.norm(vector(n) - vector(99)))
     assert nearest(library, 99, count=20) == expected
     assert nearest(library, 99, count=20, not_subject="subject-1") == [
@@ -61,7 +69,7 @@ def test_searches_equal_brute_force_after_any_history(tmp_path_factory, steps):
 
 
 def test_searches_stay_right_while_the_library_changes(tmp_path):
-    library = Library(tmp_path)
+    library = opened(tmp_path)
     add(library, 0)
 
     def churn():
@@ -76,7 +84,7 @@ def test_searches_stay_right_while_the_library_changes(tmp_path):
 
 
 def test_a_second_process_on_the_same_folder_is_seen(tmp_path):
-    first, second = Library(tmp_path), Library(tmp_path)
+    first, second = opened(tmp_path), opened(tmp_path)
     [id_] = add(first, 1).ids
     assert nearest(second, 1) == [1]
     second.remove(id_)
@@ -86,7 +94,7 @@ def test_a_second_process_on_the_same_folder_is_seen(tmp_path):
 
 
 def test_another_embedder_is_refused_until_the_library_is_renewed(tmp_path):
-    library = Library(tmp_path)
+    library = opened(tmp_path)
     add(library, *range(100))
     for use in (lambda: add(library, 200, embedder="two"), lambda: nearest(library, 1, "two")):
         with pytest.raises(Conflict, match="reembed"):
@@ -97,11 +105,11 @@ def test_another_embedder_is_refused_until_the_library_is_renewed(tmp_path):
         renewal.vectors = {
             i: vector(int(p.pixels()[0, 0]) + 1).tobytes() for i, p in pictures.items()
         }
-    assert nearest(library, 5, "two") == nearest(Library(tmp_path), 5, "two") == [4]
+    assert nearest(library, 5, "two") == nearest(opened(tmp_path), 5, "two") == [4]
 
 
 def test_neither_a_subjects_name_nor_removed_pixels_are_on_disk(tmp_path):
-    library, pixels = Library(tmp_path), np.full(64, 7, "<f2").tobytes()
+    library, pixels = opened(tmp_path), np.full(64, 7, "<f2").tobytes()
     [id_] = add(library, 7).ids
     stored = (tmp_path / "library.sqlite").read_bytes()
     assert pixels in stored
@@ -111,21 +119,113 @@ def test_neither_a_subjects_name_nor_removed_pixels_are_on_disk(tmp_path):
 
 
 def test_subjects_hash_differently_in_each_library(tmp_path):
-    libraries = [Library(tmp_path / name) for name in "ab"]
+    libraries = [opened(tmp_path / name) for name in "ab"]
     assert len({each.describe(add(each, 1).ids[0]).subject for each in libraries}) == 2
 
 
 def test_a_lost_key_or_a_newer_format_stops_the_start(tmp_path):
-    add(Library(tmp_path), 1)
+    add(opened(tmp_path), 1)
     (tmp_path / "subject.key").unlink()
     with pytest.raises(Conflict, match=r"subject\.key"):
-        Library(tmp_path)
-    sqlite3.connect(tmp_path / "library.sqlite").execute("PRAGMA user_version = 2")
-    with pytest.raises(Conflict, match="format 2"):
-        Library(tmp_path)
+        opened(tmp_path)
+    sqlite3.connect(tmp_path / "library.sqlite").execute("PRAGMA user_version = 3")
+    with pytest.raises(Conflict, match="format 3"):
+        opened(tmp_path)
 
 
 @pytest.mark.parametrize("bad", [vector(0)[:5], vector(0) * np.float32("nan")])
 def test_unsound_vectors_are_refused(bad):
     with pytest.raises(ValidationError, match="finite"):
         Search(embedder="one", vectors=[bad.tobytes()])
+
+
+def generations(folder):
+    query = (
+        "SELECT generation, count(number) FROM codecs LEFT JOIN codes USING (generation) GROUP BY 1"
+    )
+    return dict(sqlite3.connect(folder / "library.sqlite", 60).execute(query))
+
+
+def grow(library, numbers):
+    for first in range(0, len(numbers), 250):
+        add(library, *numbers[first : first + 250])
+
+
+def test_a_growing_library_compresses_itself_while_searches_stay_right(tmp_path):
+    library, other = opened(tmp_path, 500), opened(tmp_path)
+    add(library, 0)
+    for numbers, expected in ((range(1, 502), {1: 502}), (range(502, 2040), {2: 2040})):
+        with ThreadPoolExecutor(1) as pool:
+            growing = pool.submit(grow, library, numbers)
+            wait_for(
+                lambda want=expected: nearest(library, 0) != [0] or generations(tmp_path) == want
+            )
+            growing.result()
+        assert generations(tmp_path) == expected
+    for each in (library, other, opened(tmp_path, 500)):
+        assert [nearest(each, n) for n in (0, 400, 2039)] == [[0], [400], [2039]]
+        assert all(n % 3 != 1 for n in nearest(each, 400, count=20, not_subject="subject-1"))
+    for subject in ("subject-0", "subject-1"):
+        other.remove_subject(subject)
+    assert [n % 3 for n in nearest(library, 0, count=100)] == [2] * 100
+    assert generations(tmp_path) == {2: 680}
+
+
+def test_a_format_1_library_opens_whole(tmp_path):
+    library = opened(tmp_path)
+    add(library, *range(5))
+    before = library.listing(0, 10)
+    sqlite3.connect(tmp_path / "library.sqlite").executescript(
+        "DROP TABLE codes; DROP TABLE codecs; PRAGMA user_version = 1"
+    )
+    migrated = opened(tmp_path)
+    assert migrated.listing(0, 10) == before
+    assert nearest(migrated, 3, not_subject="subject-1") == [3]
+    assert add(migrated, 4, 5).new == 1
+
+
+def test_every_acknowledged_reference_outlives_a_kill(tmp_path):
+    acknowledged = []
+
+    def ingest(url):
+        with suppress(Unavailable):
+            while True:
+                first = len(acknowledged)
+                acknowledged.extend(add(Retrieval(url, KEY), *range(first, first + 50)).ids)
+
+    for count in (200, 600, 900):  # Before, during and after compression.
+        with (
+            ThreadPoolExecutor(1) as pool,
+            service("cstd_retrieval", data_dir=tmp_path, exact_up_to=500) as server,
+        ):
+            pool.submit(ingest, server.url)
+            wait_for(lambda count=count: len(acknowledged) >= count)
+    library = opened(tmp_path, 500)
+    for n in range(0, len(acknowledged), 50):
+        query = Search(embedder="one", vectors=[vector(m).tobytes() for m in range(n, n + 50)])
+        assert [hit.id for [hit] in library.search(query).hits] == acknowledged[n : n + 50]
+
+
+def test_a_backup_of_a_library_in_use_restores_and_replaces_nothing(tmp_path):
+    live, backup, restored = (tmp_path / name for name in ("live", "backup", "restored"))
+    library = opened(live)
+    add(library, *range(6))
+    assert copy_library(live, backup) == 6
+    library.remove_subject("subject-0")
+    with pytest.raises(Conflict, match="holds a library"):
+        copy_library(backup, live)
+    assert copy_library(backup, restored) == 6
+    assert nearest(opened(restored), 3) == [3]
+    assert opened(restored).remove_subject("subject-0").removed == 2
+    assert (restored / "subject.key").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("file", ["library.sqlite", "subject.key"])
+def test_a_damaged_backup_leaves_nothing_behind(tmp_path, file):
+    add(opened(tmp_path / "live"), *range(20))
+    copy_library(tmp_path / "live", tmp_path / "backup")
+    content = (tmp_path / "backup" / file).read_bytes()
+    (tmp_path / "backup" / file).write_bytes(content[: len(content) // 2])
+    with pytest.raises(CstdError):
+        copy_library(tmp_path / "backup", tmp_path / "restored")
+    assert not list((tmp_path / "restored").iterdir())

@@ -1,5 +1,6 @@
 """What travels between the services, and the library as clients see it."""
 
+import hashlib
 from datetime import datetime
 from typing import Annotated, Self
 
@@ -26,7 +27,7 @@ Vector = Annotated[bytes, AfterValidator(_check_vector)]
 
 
 class Picture(Wire):
-    """An upright slice with bright tissue at 1, as little-endian float16."""
+    """An upright image with bright tissue at 1: little-endian float16, in URL-safe base64."""
 
     rows: int = Field(gt=0)
     columns: int = Field(gt=0)
@@ -37,6 +38,10 @@ class Picture(Wire):
         if len(self.content) != 2 * self.rows * self.columns:
             raise ValueError("content must hold rows × columns float16 values")
         return self
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(b"%d " % self.rows + self.content).hexdigest()[:16]
 
     @classmethod
     def of(cls, pixels: NDArray[np.float32]) -> Self:

@@ -13,7 +13,7 @@ MAX_BYTES = 512 << 20  # A batch of the largest slices.
 
 
 def create_app(settings: Settings) -> FastAPI:
-    library = Library(settings.data_dir)
+    library = Library(settings.data_dir, settings.exact_up_to)
     app = new_app("cstd retrieval service", settings.key, lambda _: MAX_BYTES)
 
     @app.get("/readyz")

@@ -1,60 +1,42 @@
-"""The reference library: keeps the store and the index in step, across threads and processes."""
+"""The reference library, for any number of threads and processes."""
 
-import sqlite3
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
 
-from cstd_retrieval.index import Index
+import numpy as np
+
+from cstd_retrieval.index import Index, matrix
 from cstd_retrieval.store import Store
+from cstd_retrieval.upkeep import Upkeep
 from cstd_shared import schemas
-from cstd_shared.errors import Conflict, CstdError, NotFound, Unavailable
+from cstd_shared.errors import Conflict, NotFound
 
 RENEWED_AT_ONCE = 64
 
 
 class Library:
-    def __init__(self, folder: Path) -> None:
-        try:
-            self._store = Store(folder)
-        except (OSError, sqlite3.Error) as error:
-            raise Unavailable(
-                "bad_library", f"The library in {folder} won't open: {error}"
-            ) from error
-        self._lock = threading.Lock()
-        self._indexed: int | None = None
-        self._index = Index()
-        self.listing(0, 0)  # Builds the index before the first search needs it.
+    def __init__(self, folder: Path, exact_up_to: int) -> None:
+        self._store = Store(folder)
+        self.upkeep = Upkeep(self._store, exact_up_to)
 
     def add(self, addition: schemas.Addition) -> schemas.Added:
-        with self._access("IMMEDIATE"):
+        with self._store.transaction("IMMEDIATE"):
             self._require(addition.embedder)
             if self._store.embedder() is None:
                 self._store.switch_to(addition.embedder)
-            ids, new = [], 0
-            for reference in addition.references:
-                id_, number = self._store.insert(reference, addition.embedder)
-                ids.append(id_)
-                if number is not None:
-                    self._index.add([number], [reference.vector])
-                    new += 1
-        return schemas.Added(ids=ids, new=new)
+            inserted = [self._store.insert(new, addition.embedder) for new in addition.references]
+        self.upkeep.grew()
+        return schemas.Added(ids=[id_ for id_, _ in inserted], new=sum(new for _, new in inserted))
 
     def search(self, search: schemas.Search) -> schemas.Found:
-        with self._access():
+        with self.upkeep.index() as index:
             self._require(search.embedder)
             own = self._store.numbers_of_subject(search.not_subject) if search.not_subject else []
-            hits = [
-                [schemas.Hit(id=self._store.id_of(number), distance=d) for number, d in nearest]
-                for nearest in self._index.nearest(search.vectors, search.count, own)
-            ]
+            hits = self._nearest(index, search, own)
             ids = {hit.id for row in hits for hit in row} if search.with_pictures else set()
             return schemas.Found(hits=hits, pictures={i: self._store.picture(i) for i in ids})
 
     def listing(self, offset: int, limit: int) -> schemas.Listing:
-        with self._access():
+        with self._store.transaction("DEFERRED"):
             return schemas.Listing(
                 total=self._store.count(),
                 embedder=self._store.embedder(),
@@ -62,50 +44,59 @@ class Library:
             )
 
     def describe(self, id_: str) -> schemas.Reference:
-        with self._access():
+        with self._store.transaction("DEFERRED"):
             self._existing(id_)
             return self._store.describe(id_)
 
     def picture(self, id_: str) -> schemas.Picture:
-        with self._access():
+        with self._store.transaction("DEFERRED"):
             self._existing(id_)
             return self._store.picture(id_)
 
     def remove(self, id_: str) -> schemas.Removed:
-        with self._access("IMMEDIATE"):
-            return self._delete(self._existing(id_))
+        with self._store.transaction("IMMEDIATE"):
+            self._store.delete(numbers := self._existing(id_))
+        return self._forget(numbers)
 
     def remove_subject(self, subject: str) -> schemas.Removed:
-        with self._access("IMMEDIATE"):
-            return self._delete(self._store.numbers_of_subject(subject))
+        with self._store.transaction("IMMEDIATE"):
+            self._store.delete(numbers := self._store.numbers_of_subject(subject))
+        return self._forget(numbers)
 
     def renew(self, renewal: schemas.Renewal) -> schemas.Outstanding:
         """Keeps another embedder's vectors beside the old, and switches once it has them all."""
-        with self._access("IMMEDIATE"):
+        with self._store.transaction("IMMEDIATE"):
             current = self._store.embedder() == renewal.embedder
             for id_, vector in {} if current else renewal.vectors.items():
                 self._store.set_vector(id_, renewal.embedder, vector)
             lacking = self._store.lacking(renewal.embedder, RENEWED_AT_ONCE)
             if not lacking and not current:
                 self._store.switch_to(renewal.embedder)
-                self._indexed = None
+                self.upkeep.grew()
             return schemas.Outstanding(pictures={i: self._store.picture(i) for i in lacking})
 
-    @contextmanager
-    def _access(self, kind: Literal["DEFERRED", "IMMEDIATE"] = "DEFERRED") -> Iterator[None]:
-        """One caller at a time, since FAISS crashes when it is changed during a search."""
-        with self._lock:
-            try:
-                with self._store.transaction(kind):
-                    if self._indexed != (changes := self._store.outside_changes()):
-                        self._index, self._indexed = Index(), changes
-                        for numbers, vectors in self._store.vectors():
-                            self._index.add(numbers, vectors)
-                    yield
-            except Exception as error:
-                if not isinstance(error, CstdError):
-                    self._indexed = None  # The store rolled back, and the index cannot.
-                raise
+    def _nearest(
+        self, index: Index, search: schemas.Search, excluded: list[int]
+    ) -> list[list[schemas.Hit]]:
+        """The index proposes, and the stored vectors decide."""
+        while True:
+            proposed = index.candidates(search.vectors, search.count, excluded)
+            numbers = {number for row in proposed for number in row}
+            stored = self._store.vectors_of(numbers)
+            if len(stored) == len(numbers):
+                break
+            index.remove(list(numbers - stored.keys()))  # Another process has removed them.
+        hits = []
+        for query, row in zip(matrix(search.vectors), proposed, strict=True):
+            distances = np.linalg.norm(matrix([stored[number] for number in row]) - query, axis=1)
+            nearest = sorted(zip(distances.tolist(), row, strict=True))[: search.count]
+            hits.append([schemas.Hit(id=self._store.id_of(n), distance=d) for d, n in nearest])
+        return hits
+
+    def _forget(self, numbers: list[int]) -> schemas.Removed:
+        with self.upkeep.index() as index:
+            index.remove(numbers)
+        return schemas.Removed(removed=len(numbers))
 
     def _require(self, embedder: str) -> None:
         if (own := self._store.embedder()) not in (None, embedder):
@@ -118,8 +109,3 @@ class Library:
         if numbers := self._store.numbers_of_id(id_):
             return numbers
         raise NotFound("reference_not_found", "The library has no reference with that id.")
-
-    def _delete(self, numbers: list[int]) -> schemas.Removed:
-        self._store.delete(numbers)
-        self._index.remove(numbers)
-        return schemas.Removed(removed=len(numbers))

@@ -1,20 +1,25 @@
-"""The library's truth, in SQLite. Not thread-safe."""
+"""The library's truth, in SQLite. Every call belongs inside a transaction."""
 
-import hashlib
 import hmac
+import json
 import os
 import secrets
 import sqlite3
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from cstd_shared.errors import Conflict
+from platformdirs import user_data_path
+
+from cstd_retrieval import codes
+from cstd_shared.errors import Conflict, Unavailable
 from cstd_shared.schemas import NewReference, Picture, Reference
 
-FORMAT = 1
-SCHEMA = (
+DEFAULT_FOLDER = user_data_path("cstd")
+DATABASE, KEY = "library.sqlite", "subject.key"
+FIRST_SCHEMA = (
     "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     """CREATE TABLE slices (
         number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, subject TEXT NOT NULL,
@@ -24,26 +29,42 @@ SCHEMA = (
     """CREATE TABLE vectors (
         number INTEGER NOT NULL REFERENCES slices ON DELETE CASCADE, embedder TEXT NOT NULL,
         vector BLOB NOT NULL, PRIMARY KEY (number, embedder))""",
-    f"PRAGMA user_version = {FORMAT}",
 )
+MIGRATIONS = (FIRST_SCHEMA, codes.SCHEMA)  # To format 1, and to format 2.
 DESCRIPTION = "SELECT id, subject, rows, columns, added FROM slices"
+VECTORS = """SELECT number, vector FROM vectors
+    WHERE embedder = (SELECT value FROM facts WHERE name = 'embedder')"""
+
+
+@contextmanager
+def opening(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise Unavailable("bad_library", f"The library in {folder} won't open: {error}") from error
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        self._db = sqlite3.connect(
-            folder / "library.sqlite", 60, isolation_level=None, check_same_thread=False
-        )
-        self._db.row_factory = sqlite3.Row
-        # With a rollback journal and secure_delete, removed pixels stay in no file.
-        self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
-        with self.transaction("IMMEDIATE"):
-            self._open(folder / "subject.key")
+        self._lock = threading.Lock()
+        with opening(folder):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            self._db = sqlite3.connect(
+                folder / DATABASE, 60, isolation_level=None, check_same_thread=False
+            )
+            self._db.row_factory = sqlite3.Row
+            # With a rollback journal and secure_delete, removed pixels stay in no file.
+            self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
+            with self.transaction("IMMEDIATE"):
+                self._open(folder / KEY)
+        self.codes = codes.Codes(self._db)
+
+    def close(self) -> None:
+        self._db.close()
 
     def _open(self, key_file: Path) -> None:
         found = self._db.execute("PRAGMA user_version").fetchone()[0]
-        if found > FORMAT:
+        if found > len(MIGRATIONS):
             raise Conflict("newer_library", f"The library has format {found}; upgrade cstd.")
         if not found:
             # Apart from the database, so that a copy of that alone cannot be tested for a patient.
@@ -52,7 +73,8 @@ class Store:
                 file.write(secrets.token_hex(32))
                 file.flush()
                 os.fsync(file.fileno())
-            for statement in SCHEMA:
+        for version, statements in enumerate(MIGRATIONS[found:], found + 1):
+            for statement in (*statements, f"PRAGMA user_version = {version}"):
                 self._db.execute(statement)
         self._key = key_file.read_bytes().strip() if key_file.exists() else b""
         if not found:
@@ -62,13 +84,10 @@ class Store:
 
     @contextmanager
     def transaction(self, kind: Literal["DEFERRED", "IMMEDIATE"]) -> Iterator[None]:
-        with self._db:
+        """One at a time, which also guards FAISS: it crashes when changed during a search."""
+        with self._lock, self._db:
             self._db.execute(f"BEGIN {kind}")
             yield
-
-    def outside_changes(self) -> int:
-        """A number that changes when another process writes."""
-        return int(self._db.execute("PRAGMA data_version").fetchone()[0])
 
     def embedder(self) -> str | None:
         """Whose vectors are searched. An empty library has none."""
@@ -78,29 +97,33 @@ class Store:
     def switch_to(self, embedder: str) -> None:
         self._db.execute("REPLACE INTO facts VALUES ('embedder', ?)", [embedder])
         self._db.execute("DELETE FROM vectors WHERE embedder != ?", [embedder])
+        self.codes.clear()
 
-    def insert(self, new: NewReference, embedder: str) -> tuple[str, int | None]:
-        """The reference's id, and its number unless it was there already."""
-        picture = new.picture
-        id_ = hashlib.sha256(b"%d " % picture.rows + picture.content).hexdigest()[:16]
+    def insert(self, new: NewReference, embedder: str) -> tuple[str, bool]:
+        """The reference's id, and whether it is new."""
+        picture, id_ = new.picture, new.picture.id
         cursor = self._db.execute(
             "INSERT OR IGNORE INTO slices (id, subject, rows, columns, pixels) VALUES (?,?,?,?,?)",
             [id_, self._hashed(new.subject), picture.rows, picture.columns, picture.content],
         )
-        if not cursor.rowcount:
-            return id_, None
-        self.set_vector(id_, embedder, new.vector)
-        return id_, cursor.lastrowid
+        if cursor.rowcount:
+            self.set_vector(id_, embedder, new.vector)
+        return id_, bool(cursor.rowcount)
 
     def set_vector(self, id_: str, embedder: str, vector: bytes) -> None:
         query = "REPLACE INTO vectors SELECT number, ?, ? FROM slices WHERE id = ?"
         self._db.execute(query, [embedder, vector, id_])
 
-    def vectors(self) -> Iterator[tuple[list[int], list[bytes]]]:
-        query = "SELECT number, vector FROM vectors WHERE embedder = ? ORDER BY number"
-        cursor = self._db.execute(query, [self.embedder()])
-        while rows := cursor.fetchmany(4096):
-            yield [row["number"] for row in rows], [row["vector"] for row in rows]
+    def vectors_after(self, number: int, most: int) -> codes.Rows:
+        query = f"{VECTORS} AND number > ? ORDER BY number LIMIT ?"
+        return codes.columns(self._db.execute(query, [number, most]))
+
+    def vectors_of(self, numbers: Iterable[int]) -> dict[int, bytes]:
+        query = f"{VECTORS} AND number IN (SELECT value FROM json_each(?))"
+        return dict(self._db.execute(query, [json.dumps([*numbers])]))
+
+    def highest_number(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(number), 0) FROM slices").fetchone()[0])
 
     def lacking(self, embedder: str, most: int) -> list[str]:
         query = """SELECT id FROM slices WHERE NOT EXISTS

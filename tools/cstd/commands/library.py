@@ -1,5 +1,6 @@
 """cstd library."""
 
+import json
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
@@ -83,6 +84,7 @@ def remove(
     subject: Annotated[str | None, typer.Option(help="A PatientID, or a folder's name.")] = None,
     url: Url = None,
     data_dir: DataDir = None,
+    as_json: Json = False,
 ) -> None:
     """Remove references by id, or all of one subject."""
     from cstd.client import connect
@@ -92,7 +94,7 @@ def remove(
     with connect(url, data_dir) as client:
         removed = sum(map(client.remove_reference, ids or []))
         removed += client.remove_subject(subject) if subject else 0
-    typer.echo(f"{removed} removed")
+    typer.echo(json.dumps({"removed": removed}) if as_json else f"{removed} removed")
     raise typer.Exit(not removed)
 
 
@@ -103,3 +105,27 @@ def reembed(url: Url = None, data_dir: DataDir = None) -> None:
 
     with connect(url, data_dir) as client:
         typer.echo(f"{client.reembed()} vectors renewed")
+
+
+@app.command()
+def backup(
+    folder: Annotated[Path, typer.Argument(file_okay=False, help="A new folder for the copy.")],
+    data_dir: DataDir = None,
+) -> None:
+    """Copy the library, also while it is in use."""
+    from cstd_retrieval.backup import copy_library
+    from cstd_retrieval.store import DEFAULT_FOLDER
+
+    typer.echo(f"{copy_library(data_dir or DEFAULT_FOLDER, folder)} references backed up")
+
+
+@app.command()
+def restore(
+    folder: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="A backup.")],
+    data_dir: DataDir = None,
+) -> None:
+    """Make a backup the library. It never replaces one."""
+    from cstd_retrieval.backup import copy_library
+    from cstd_retrieval.store import DEFAULT_FOLDER
+
+    typer.echo(f"{copy_library(folder, data_dir or DEFAULT_FOLDER)} references restored")
