@@ -182,7 +182,7 @@ def test_neighbours_are_used_and_listed_but_never_across_patients(http):
     listed = [
         item.ReferencedSOPInstanceUID for item in parsed(results["2.dcm"]).SourceImageSequence
     ]
-    assert listed == [parsed(files[n]).SOPInstanceUID for n in (2, 1)]
+    assert listed == [parsed(files[n]).SOPInstanceUID for n in (2, 1, 0)]
     assert not results_of(http, files, neighbours=False)[0]["1.dcm"]["drew_on"]
 
 

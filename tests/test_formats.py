@@ -240,7 +240,7 @@ def test_stacks_keep_echoes_and_times_apart_in_any_order(random):
     for stack in stacks:
         assert [frame.scan.dataset.InstanceNumber for frame in stack.frames] == [1, 2, 5]
         distances = [[n and n.distance for n in stack.neighbours(k)] for k in range(3)]
-        assert distances == [[None, 2], [2, None], [None, None]]
+        assert distances == [[None, 2, None, None], [2, None, None, None], [None] * 4]
 
 
 def test_repeats_that_the_header_does_not_tell_apart_stand_alone():

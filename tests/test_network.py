@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -6,15 +8,17 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 from torchvision.models import vgg16
 
-from cstd_denoising.engine import Engine, Sources
+from cstd_denoising.engine import Engine
 from cstd_denoising.network import matcher, weights
 from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import References
 from cstd_denoising.network.extractor import VggExtractor, imagenet_input
 from cstd_denoising.network.fusion import Fusion
+from cstd_denoising.network.planes import Own, own_planes
 from cstd_denoising.network.presets import PRESETS
-from cstd_shared.errors import InvalidInput
-from scans import brain, error, noisy
+from cstd_denoising.tasks import Task
+from cstd_shared.errors import InvalidInput, Unavailable
+from scans import brain, error, noisy, noisy_slices
 
 sides = st.integers(2, 7)
 
@@ -40,8 +44,8 @@ def test_matching_and_transfer_equal_the_unfolded_version(h, w, rows, columns, c
     query, keys = torch.randn(2, 5, h, w), torch.randn(2, count, 5, rows, columns)
     values = [torch.randn(2, count, 3, s * rows, s * columns) for s in (4, 2, 1)]
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(matcher, "SCORES_AT_ONCE", 200)
-        index, attention = matcher.match(query, keys, patch)
+        patched.setitem(matcher.SCORES_AT_ONCE, "cpu", 200)
+        index, attention = matcher.match(query, keys, patch, stride=1)
     best, where = naive_match(query, keys, patch)
     assert torch.equal(index.flatten(1), where)
     torch.testing.assert_close(attention.flatten(1), best)
@@ -49,6 +53,18 @@ def test_matching_and_transfer_equal_the_unfolded_version(h, w, rows, columns, c
         matcher.transfer(values, index), values, (4, 2, 1), strict=True
     ):
         torch.testing.assert_close(texture, naive_transfer(value, index, scale))
+
+
+@given(sides, sides, st.integers(1, 3))
+def test_coarse_matching_finds_the_best_in_a_smooth_reference(rows, columns, count):
+    y, x = torch.meshgrid(torch.arange(rows) / 9, torch.arange(columns) / 9, indexing="ij")
+    one = torch.stack([y.cos(), y.sin(), x.cos(), x.sin()])
+    keys = (
+        torch.block_diag(*[one.flatten(1)] * count).view(-1, count, rows, columns).transpose(0, 1)
+    )
+    index, attention = matcher.match(keys[-1:], keys[None], patch=1, stride=2)
+    assert index.flatten().tolist() == list(range(count * rows * columns))[-rows * columns :]
+    torch.testing.assert_close(attention, torch.ones_like(attention))
 
 
 def test_fusion_is_the_papers_equation():
@@ -76,7 +92,7 @@ def test_the_papers_extractor_is_vgg_as_far_as_relu3_1():
 @pytest.mark.parametrize("preset", PRESETS)
 def test_query_key_and_value_come_from_input_noisy_reference_and_clean_reference(preset):
     torch.manual_seed(0)
-    model, image, other = Cstd(PRESETS[preset]), *torch.rand(2, 1, 1, 32, 32)
+    model, image, other = Cstd(replace(PRESETS[preset], stride=1)), *torch.rand(2, 1, 1, 32, 32)
     textures = model.textures(image, References(clean=other[None], noisy=image[None]))
     torch.testing.assert_close(textures.attention, torch.ones(1, 1, 8, 8))
     for texture, value, s in zip(
@@ -85,25 +101,95 @@ def test_query_key_and_value_come_from_input_noisy_reference_and_clean_reference
         torch.testing.assert_close(texture[..., s:-s, s:-s], value[..., s:-s, s:-s])
 
 
-def run(device, image, sources):
-    engine = Engine(weights.load(weights.SHIPPED)[0], torch.device(device))
-    return engine.denoise(image, engine.estimate([image])[0], sources)
+def shipped(device="cpu"):
+    return Engine(weights.load(weights.SHIPPED)[0], torch.device(device))
+
+
+def results(engine, tasks):
+    return np.stack([denoised for _, denoised in engine.denoise(tasks)])
+
+
+def mixed_tasks(engine):
+    """With and without each kind of other image."""
+    tasks = []
+    for n, image in enumerate(noisy_slices(12)):
+        sources = {"references": [brain(70 + n)] * (n > 3)}
+        if n % 2:
+            sources["neighbours"] = [(noisy(brain(61 + n), seed=99), 1.0), None, None, None]
+        if n % 3:
+            sources["guide"] = brain(60 + n), engine.estimate([brain(60 + n)])[0]
+        tasks.append(Task(image, engine.estimate([image])[0], **sources))
+    return tasks
+
+
+def test_a_slice_is_denoised_alike_alone_and_in_a_batch():
+    engine = shipped()
+    tasks = mixed_tasks(engine)
+    for task, together in zip(tasks, results(engine, tasks), strict=True):
+        assert error(together, results(engine, [task])[0]) < 3e-4
+
+
+def test_half_precision_changes_little(monkeypatch):
+    half = shipped()
+    monkeypatch.setattr("cstd_denoising.engine.has_bfloat16", lambda _: False)
+    full = shipped()
+    monkeypatch.setattr(half, "_half", True)
+    tasks = mixed_tasks(full)
+    assert 0 < error(results(half, tasks), results(full, tasks)) < 1e-3
+
+
+@pytest.mark.parametrize("room", [0, 3])
+def test_a_batch_that_does_not_fit_is_split(room):
+    engine, model = shipped(), weights.load(weights.SHIPPED)[0]
+
+    def run_out(_, inputs):
+        if len(inputs[0]) > room:
+            raise torch.OutOfMemoryError
+
+    model.register_forward_pre_hook(run_out)
+    cramped, tasks = Engine(model, torch.device("cpu")), mixed_tasks(engine)
+    if room:
+        assert error(results(cramped, tasks), results(engine, tasks)) < 3e-4
+    else:
+        with pytest.raises(Unavailable, match="no room"):
+            results(cramped, tasks)
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (33, 47), (181, 217), (64, 509), (1024, 1024)])
 def test_any_size_is_denoised(shape):
     clean = brain(shape=shape)
     image = noisy(clean)
-    result = run("cpu", image, Sources([brain(70, (101, 75)), brain(100, (400, 380))]))
+    engine, references = shipped(), [brain(70, (101, 75)), brain(100, (400, 380))]
+    [result] = results(engine, [Task(image, engine.estimate([image])[0], references)])
     assert error(result, clean) < 0.8 * error(image, clean)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 def test_cuda_agrees_with_the_cpu():
-    image = noisy(brain())
-    sources = Sources([brain(70)], [(noisy(brain(87), seed=1), 1.0), None], brain())
-    assert error(run("cuda", image, sources), run("cpu", image, sources)) < 1e-3
-    assert np.array_equal(run("cuda", image, sources), run("cuda", image, sources))
+    cpu, cuda = shipped("cpu"), shipped("cuda")
+    on_cuda = results(cuda, mixed_tasks(cuda))
+    assert error(on_cuda, results(cpu, mixed_tasks(cpu))) < 1.5e-3
+    assert np.array_equal(on_cuda, results(cuda, mixed_tasks(cuda)))
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_format_1_weights_compute_what_they_did(name, tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    preset = replace(PRESETS[name], blocks=(0, 1, 2, 2)) if name == "default" else PRESETS[name]
+    with monkeypatch.context() as first:
+        for module in ("cstd", "unet"):
+            first.setattr(f"cstd_denoising.network.{module}.OWN_PLANES", 8)
+        first.setattr(weights, "FORMAT", "1")
+        first.setattr("cstd_denoising.network.cstd.own_planes", lambda *x: own_planes(*x)[:, :8])
+        old = Cstd(preset)
+        for parameter in old.parameters():
+            torch.nn.init.normal_(parameter, std=0.02)
+        weights.save(old, name, tmp_path / "old", {})
+        image, ones = torch.rand(1, 1, 32, 32), torch.ones(1, 4, 1, 1)
+        own = Own(torch.rand(1, 4, 32, 32), ones, torch.rand(1, 1, 32, 32), ones[:, :1] / 20)
+        inputs = image, old.estimator(image).resized((32, 32)), None, own
+        expected = old.correct(*inputs)
+    torch.testing.assert_close(weights.load(tmp_path / "old")[0].correct(*inputs), expected)
 
 
 def test_other_files_are_refused_as_weights(tmp_path):

@@ -14,7 +14,8 @@ from cstd.training.prepare import CleanStack
 from cstd.training.scanner import Protocol
 from cstd.training.sources import clean_stacks
 from cstd_denoising.embedder import Embedder
-from cstd_denoising.network.weights import SHIPPED, best_device
+from cstd_denoising.network.hardware import best_device
+from cstd_denoising.network.weights import SHIPPED
 from cstd_denoising.pretrained import RESNET50, pretrained
 from scans import parsed, template
 

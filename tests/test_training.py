@@ -16,8 +16,8 @@ from cstd.training.pack import Pack
 from cstd.training.prepare import CleanStack, prepare
 from cstd.training.recipes import RECIPES
 from cstd.training.scanner import Protocol, acquire
-from cstd_denoising.engine import Sources
 from cstd_denoising.network import weights
+from cstd_denoising.tasks import Task
 from cstd_shared.errors import Conflict, InvalidInput
 from scans import brain, error, noisy, png
 
@@ -118,7 +118,8 @@ def test_training_learns(pack, tmp_path, monkeypatch):
     engine, clean = Network.load(tmp_path / loop.WEIGHTS).engine, brain(110, SHAPE)
     image = noisy(clean, 0.1)
     told = replace(engine.estimate([image])[0].told(0.1), floor=2**0.5, correlation=(0, 0))
-    assert error(engine.denoise(image, told, Sources()), clean) < 0.6 * error(image, clean)
+    [(_, denoised)] = engine.denoise([Task(image, told)])
+    assert error(denoised, clean) < 0.6 * error(image, clean)
 
 
 def test_the_command_trains_on_a_folder_stops_and_resumes(tmp_path):

@@ -17,7 +17,8 @@ from cstd.training.scanner import Protocol, acquire
 from cstd_denoising.formats.containers import Member
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.reading import read
-from cstd_denoising.intensity import Pixels, head_mask, normalised
+from cstd_denoising.intensity import Pixels, normalised
+from cstd_denoising.masks import head_mask
 
 TEMPLATE = "nilearn/datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"
 LEVEL = 88

@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 Pixels = NDArray[np.float32]
 Mask = NDArray[np.bool_]
@@ -37,11 +36,3 @@ def normalised(image: Pixels) -> Pixels:
     """With air at 0 and bright tissue at 1."""
     raised = image - np.float32(black_level(image))
     return scaled(raised, peak(raised))
-
-
-def head_mask(image: Pixels) -> Mask:
-    """The head and all that it encloses, in a clean slice with bright tissue at 1."""
-    mask: Mask = ndimage.binary_fill_holes(
-        ndimage.minimum_filter(ndimage.maximum_filter(image > 0.1, 5), 5)
-    )
-    return mask

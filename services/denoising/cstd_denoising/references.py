@@ -1,8 +1,10 @@
 """Finds each slice's references: embeds it, and asks the retrieval service."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
+
+from prometheus_client import Counter
 
 from cstd_denoising.cache import Cache, cache_key
 from cstd_denoising.embedder import BATCH, Embedder
@@ -15,6 +17,8 @@ from cstd_denoising.timing import Timing
 from cstd_shared import schemas
 from cstd_shared.errors import Conflict, Unavailable
 from cstd_shared.logs import log
+
+SERIES = Counter("cstd_series", "Series, by whether they had references or why not.", ["retrieval"])
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,15 @@ class Finder:
     retrieval: Retrieval
     cache: Cache | None
     count: int
-    cores: AbstractContextManager[bool]
+    worker: Executor
 
     def choose(self, frames: Sequence[Frame], options: Options, timing: Timing) -> Chosen:
         """For all of a series or for none of it, so that its slices are treated alike."""
+        chosen = self._choose(frames, options, timing)
+        SERIES.labels(chosen.status).inc()
+        return chosen
+
+    def _choose(self, frames: Sequence[Frame], options: Options, timing: Timing) -> Chosen:
         if options.reference == "none" or options.output == "noise":
             return Chosen("off")
         if options.reference != "auto":
@@ -76,8 +85,10 @@ class Finder:
         return found
 
     def embed(self, images: Sequence[Pixels]) -> list[bytes]:
-        with self.cores:
-            return [v.astype("<f4").tobytes() for v in self.embedder(images)] if images else []
+        if not images:
+            return []
+        vectors = self.worker.submit(self.embedder, images).result()
+        return [vector.astype("<f4").tobytes() for vector in vectors]
 
     def _cached(self, images: list[Pixels]) -> list[bytes]:
         if self.cache is None:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from cstd_denoising.engine import Estimate
+from cstd_denoising.estimates import Estimate
 from cstd_denoising.intensity import Pixels
 
 LEAST_TISSUE = 0.04

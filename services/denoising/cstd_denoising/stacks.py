@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cstd_denoising.formats.scan import Frame
+from cstd_denoising.network.planes import FARTHEST_SECOND, NEIGHBOURS
 
 SAME_PLACE = 0.01  # Millimetres.
 FARTHEST_NEIGHBOUR = 5.5  # Millimetres. Beyond it a slice tells nothing about the next.
@@ -45,14 +46,15 @@ class Stack:
         offsets: NDArray[np.float64] = self.geometries[:, 0] - self.geometries[0, 0]
         return offsets @ np.linalg.inv(self.axes)
 
-    def neighbours(self, n: int) -> tuple[Neighbour | None, Neighbour | None]:
-        return self._neighbour(n, n - 1), self._neighbour(n, n + 1)
+    def neighbours(self, n: int) -> list[Neighbour | None]:
+        return [self._neighbour(n, n + step) for step in NEIGHBOURS]
 
     def _neighbour(self, n: int, other: int) -> Neighbour | None:
         if not 0 <= other < len(self.frames):
             return None
         distance, *shift = np.abs(self.coordinates[other] - self.coordinates[n])
-        useful = distance <= FARTHEST_NEIGHBOUR and max(shift) < 0.5
+        farthest = FARTHEST_NEIGHBOUR if abs(other - n) == 1 else FARTHEST_SECOND
+        useful = distance <= farthest and max(shift) < 0.5
         return Neighbour(self.frames[other], float(distance)) if useful else None
 
 

@@ -5,6 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from prometheus_client import Histogram
+
+STAGES = Histogram(
+    "cstd_stage_seconds",
+    "Time that a request spent in a stage.",
+    ["stage"],
+    buckets=[0.001 * 2**n for n in range(20)],
+)
+
 
 class Timing:
     def __init__(self) -> None:
@@ -17,6 +26,10 @@ class Timing:
             yield
         finally:
             self._seconds[stage] += time.perf_counter() - began
+
+    def publish(self) -> None:
+        for stage, seconds in self._seconds.items():
+            STAGES.labels(stage).observe(seconds)
 
     def header(self) -> str:
         """The value of Server-Timing."""

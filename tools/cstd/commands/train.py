@@ -26,7 +26,7 @@ def prepare(
     from cstd.training import prepare as packing
     from cstd.training.sources import clean_stacks
     from cstd_denoising.embedder import Embedder
-    from cstd_denoising.network.weights import best_device
+    from cstd_denoising.network.hardware import best_device
     from cstd_denoising.pretrained import RESNET50, pretrained
 
     typer.echo("Reading the images and choosing their references", err=True)

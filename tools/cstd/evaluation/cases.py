@@ -8,7 +8,8 @@ from scipy import ndimage
 
 from cstd.training.prepare import CleanStack
 from cstd.training.scanner import Protocol, acquire
-from cstd_denoising.intensity import Mask, Pixels, head_mask, normalised
+from cstd_denoising.intensity import Mask, Pixels, normalised
+from cstd_denoising.masks import head_mask
 from cstd_shared.errors import InvalidInput
 
 KINDS = {

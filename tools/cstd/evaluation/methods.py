@@ -12,9 +12,11 @@ from cstd.evaluation.cases import Case, Method
 from cstd.evaluation.shelf import Shelf
 from cstd.evaluation.tid import tid
 from cstd.training.recipes import RECIPES
-from cstd_denoising.engine import Engine, Sources
+from cstd_denoising.engine import Engine
 from cstd_denoising.intensity import Pixels
 from cstd_denoising.network import weights
+from cstd_denoising.network.hardware import best_device
+from cstd_denoising.tasks import Task
 from cstd_shared.errors import Unavailable
 
 TID_REFERENCES = 4
@@ -31,12 +33,13 @@ class Network:
         model, _ = weights.load(path, {name: recipe.build for name, recipe in RECIPES.items()})
         with safe_open(path, "pt") as file:
             kind, minutes = file.metadata()["model"], float(file.metadata()["minutes"])
-        engine = Engine(model, weights.best_device())
+        engine = Engine(model, best_device())
         return cls(f"{kind}, {minutes:.3g} min", engine, any(RECIPES[kind].reference_shares))
 
     def __call__(self, noisy: Pixels, *references: Pixels) -> Pixels:
         [noise] = self.engine.estimate([noisy])
-        return self.engine.denoise(noisy, noise, Sources(references))
+        [(_, denoised)] = self.engine.denoise([Task(noisy, noise, references)])
+        return denoised
 
     def with_library(self, shelf: Shelf | None) -> Method:
         if shelf is None or not self.takes_references:

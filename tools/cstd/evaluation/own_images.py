@@ -16,7 +16,8 @@ from cstd.training.prepare import CleanStack
 from cstd.training.scanner import acquire
 from cstd_denoising.formats.containers import Member
 from cstd_denoising.formats.npy import as_npy
-from cstd_denoising.intensity import Pixels, head_mask, peak
+from cstd_denoising.intensity import Pixels, peak
+from cstd_denoising.masks import head_mask
 from cstd_denoising.options import Options
 
 NEIGHBOURS, GUIDES = "Neighbouring slices, at Rician 0.10", "A guide, at Rician 0.10"

@@ -10,7 +10,8 @@ from cstd.evaluation.methods import Network
 from cstd.evaluation.metrics import psnr, ssim
 from cstd.evaluation.results import Results
 from cstd.evaluation.shelf import Shelf
-from cstd_denoising.intensity import Mask, Pixels, head_mask, peak
+from cstd_denoising.intensity import Mask, Pixels, peak
+from cstd_denoising.masks import head_mask
 
 PSNR, SSIM, REFERENCE_GAIN = "PSNR (dB)", "SSIM", "PSNR over no reference (dB)"
 AVERAGES = "Averages that one real repetition is worth"

@@ -21,7 +21,7 @@ from cstd.training.sources import clean_stacks
 from cstd_denoising.embedder import Embedder
 from cstd_denoising.formats.reading import read
 from cstd_denoising.intensity import Pixels
-from cstd_denoising.network.weights import best_device
+from cstd_denoising.network.hardware import best_device
 from cstd_denoising.pretrained import RESNET50, pretrained
 from cstd_denoising.stacks import arrange
 from cstd_shared.errors import InvalidInput

@@ -1,5 +1,6 @@
 """Training examples: crops of a pack's slices, scanned anew each time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,13 +15,14 @@ from torch.utils.data import Dataset, default_collate
 from cstd.training.lesions import paint_lesions
 from cstd.training.pack import Pack
 from cstd.training.scanner import Protocol, acquire, draw_protocol
-from cstd_denoising.intensity import Pixels, head_mask, normalised, peak
+from cstd_denoising.intensity import Pixels, normalised, peak
+from cstd_denoising.masks import head_mask
 from cstd_denoising.network.noise import Noise
-from cstd_denoising.network.planes import Own
+from cstd_denoising.network.planes import FARTHEST_SECOND, NEIGHBOURS, Own
 
 CROP = 128
 SLICES_A_STACK = 60  # A longer stack is drawn from no more often than one of this length.
-NEIGHBOUR_SHARE, GUIDE_SHARE, LESION_SHARE = 0.12, 0.16, 0.45
+NEIGHBOUR_SHARE, GUIDE_SHARE, LESION_SHARE = 0.15, 0.24, 0.42
 # Less added noise than this, and the networks would learn to leave the slice's own noise alone.
 OVER_OWN_NOISE = 1.5
 AIR_WEIGHT, LESION_WEIGHT = 0.1, 8.0
@@ -90,25 +92,27 @@ class Batches(Dataset[Example]):
         guided |= bool(stacked and guides and rng.random() < 0.3)
         view = self._view(n, rng)
 
-        # The slice, its two neighbours and its guide.
-        images = np.zeros((4, self.crop, self.crop), np.float32)
+        # The slice, its neighbours and its guide.
+        images = np.zeros((len(NEIGHBOURS) + 2, self.crop, self.crop), np.float32)
         images[0] = view.of(self.pack.images[n]) / self.peaks[n]
-        closeness = self._neighbours(n, view, images[1:3], rng) if stacked else np.zeros(2)
-        images[:3] = _recontrast(images[:3], rng)
+        scanned = images[: -1 if stacked else 1]
+        closeness = self._neighbours(n, view, scanned, rng) if stacked else [0] * len(NEIGHBOURS)
+        scanned[:] = _recontrast(scanned, rng)
         if guided:
-            images[3] = self._guide(rng.choice(guides), view, rng)
+            images[-1] = self._guide(rng.choice(guides), view, rng)
         mask, own_noise = self._survey(n)
         head = view.of(mask) > 127
         evidence = np.zeros_like(images[0])
-        if rng.random() < LESION_SHARE:
+        if rng.random() < LESION_SHARE + 0.15 * guided:
+            share = 0.5 if guided else 0.7 if stacked else 0.8
             evidence = paint_lesions(
-                images, head & (images[0] > 0.12), lambda: _visibility(rng), rng
+                images, head & (images[0] > 0.12), lambda: _visibility(share, rng), rng
             )
 
         protocol = draw_protocol(rng, OVER_OWN_NOISE * own_noise * min(view.zoom, 1) ** 2)
-        scan = acquire(images[: 3 if stacked else 1], head, protocol, rng)
+        scan = acquire(scanned, head, protocol, rng)
         scale = peak(scan.noisy[0]) * rng.uniform(0.92, 1.15) ** 2
-        guide, guide_level = images[3], 0.0
+        guide, guide_level = images[-1], 0.0
         if guided:
             guide, guide_level = _scan_guide(guide, protocol, rng)
         # To insist on a lesion that the noise hides would teach the network to invent one.
@@ -124,7 +128,7 @@ class Batches(Dataset[Example]):
             ),
             _tensor(self._reference(n, view, rng)[None, None]),
             Own(
-                _tensor(scan.noisy[1:] / scale if stacked else images[1:3]),
+                _tensor(scan.noisy[1:] / scale if stacked else images[1:-1]),
                 _column(closeness),
                 _tensor(guide[None]),
                 _column(guide_level),
@@ -147,25 +151,29 @@ class Batches(Dataset[Example]):
             self.surveyed[n] = head * np.uint8(255), _own_noise(image, head)
         return self.surveyed[n]
 
-    def _neighbours(
-        self, n: int, view: View, out: Pixels, rng: np.random.Generator
-    ) -> NDArray[np.float64]:
-        """Fills `out` (2, H, W) and returns their closeness."""
-        slices, closeness = self.pack.slices, np.zeros(2)
+    def _neighbours(self, n: int, view: View, out: Pixels, rng: np.random.Generator) -> list[float]:
+        """Fills `out` after its first slice, and returns those neighbours' closeness."""
+        slices = self.pack.slices
         spacing = slices["spacing"][n]
         step = rng.choice([1, 2, 3], p=[0.8, 0.13, 0.07]) if spacing < 1.5 else 1
-        for side, other in enumerate(rng.permutation([n - step, n + step])):
-            there = 0 <= other < len(slices) and slices["stack"][other] == slices["stack"][n]
-            if there and rng.random() < 0.93:
-                out[side] = view.of(self.pack.images[other]) / self.peaks[n]
-                if rng.random() < 0.08:
-                    out[side] = _displaced(out[side], rng) * rng.uniform(0.85, 1.15)
-                closeness[side] = min(1, rng.uniform(0.85, 1.2) / (step * spacing))
-        return closeness
+        offsets = np.array([0, *NEIGHBOURS]) * step * rng.choice([1, -1])
+        distances = abs(offsets) * spacing / rng.uniform(0.85, 1.2)
+        others = (n + offsets).clip(0, len(slices) - 1)
+        there = (others == n + offsets) & (slices["stack"][others] == slices["stack"][n])
+        there[3:] &= distances[3:] <= FARTHEST_SECOND
+        for place in np.flatnonzero(there)[1:]:
+            out[place] = view.of(self.pack.images[others[place]]) / self.peaks[n]
+        if there.all() and rng.random() < 0.35:  # As after interpolation between slices.
+            order = offsets.argsort()
+            out[order] = ndimage.gaussian_filter1d(out[order], rng.uniform(0.4, 0.9), 0)
+        for place in np.flatnonzero(there & (rng.random(len(there)) < 0.05) & (offsets != 0)):
+            out[place] = _displaced(out[place], rng) * rng.uniform(0.85, 1.15)
+        there &= rng.random(len(there)) < 0.95
+        return list(there[1:] / distances[1:].clip(min=1))
 
     def _guide(self, n: int, view: View, rng: np.random.Generator) -> Pixels:
         guide = view.of(self.pack.images[n]) / np.float32(self.peaks[n])
-        if rng.random() < 0.22:
+        if rng.random() < 0.24:
             guide = _displaced(guide, rng)
         if rng.random() < 0.08:
             guide = ndimage.gaussian_filter(guide, rng.uniform(0.3, 1.5, 2))
@@ -207,10 +215,11 @@ def _recontrast(images: Pixels, rng: np.random.Generator) -> Pixels:
     return images
 
 
-def _visibility(rng: np.random.Generator) -> NDArray[np.float64]:
-    """One lesion's contrast in the slice, its two neighbours and its guide. Any may lack it."""
-    shown = rng.random(4) < (0.8, 0.55, 0.55, 0.6)
-    return np.where(shown, [1, *rng.uniform(0.5, 1.1, 2), rng.uniform(-1, 1.3)], 0)
+def _visibility(share: float, rng: np.random.Generator) -> NDArray[np.float64]:
+    """One lesion's contrast in the slice, its neighbours and its guide. Any may lack it."""
+    shown = rng.random(6) < (share, 0.55, 0.55, 0.6, 0.6, 0.6)
+    shown[3:5] &= shown[1:3]
+    return np.where(shown, [1, *rng.uniform(0.5, 1.1, 4), rng.uniform(-1, 1.3)], 0)
 
 
 def _displaced(image: Pixels, rng: np.random.Generator) -> Pixels:
@@ -232,5 +241,5 @@ def _tensor(array: NDArray[np.generic]) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(array, np.float32))
 
 
-def _column(values: float | tuple[float, float] | NDArray[np.float64]) -> Tensor:
+def _column(values: float | Sequence[float]) -> Tensor:
     return _tensor(np.reshape(values, (-1, 1, 1)))

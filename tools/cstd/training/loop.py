@@ -1,33 +1,34 @@
 """The training loop. It stops at a time budget, and resumes from its run folder."""
 
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from safetensors import safe_open
+from safetensors.torch import load_file
 from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader
 
 from cstd.training.examples import Batches, Example
 from cstd.training.losses import estimation_error, matching_error
-from cstd.training.optimiser import has_bfloat16
 from cstd.training.pack import Pack
 from cstd.training.recipes import RECIPES, Recipe
 from cstd_denoising.network import weights
 from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import Denoiser, References
+from cstd_denoising.network.hardware import best_device, has_bfloat16, keep_freed_memory
 from cstd_denoising.network.noise import Noise
 from cstd_shared.errors import Conflict
 
 CHECKPOINT, WEIGHTS = "checkpoint.pt", "weights.safetensors"
 CHECKPOINT_SECONDS = 60
 WARM_UP_STEPS = 100
-DECAY_SHARE = 0.7  # Of the budget, over which the learning rate falls to 0.
+DECAY_SHARE = 0.9  # Of the budget, over which the learning rate falls to 0.
 LATE = 0.8  # Of the budget.
-TOLD_SHARE = 0.2  # Of examples, which get the true noise, as when a user states sigma.
+TOLD_SHARE = 0.35  # Of examples, which get the true noise, as when a user states sigma.
 VALIDATION_BATCHES = 6
 
 
@@ -48,7 +49,8 @@ def train(
 
     `start_from` holds weights of this model, or VGG's for the paper's extractor.
     """
-    recipe, device = RECIPES[name], weights.best_device()
+    recipe, device = RECIPES[name], best_device()
+    keep_freed_memory()
     torch.manual_seed(0)
     model = recipe.build().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if start_from is not None:
@@ -75,7 +77,7 @@ def train(
             size,
             held_out=False,
             own=recipe.own,
-            seed=1 if start_from is None else 2,
+            seed=1 if start_from is None else zlib.crc32(start_from.read_bytes()),
             crop=recipe.crop,
         ),
         batch_size=None,
@@ -106,12 +108,13 @@ def train(
 
 
 def _start_from(path: Path, model: Denoiser) -> None:
-    wanted = model.state_dict()
-    with safe_open(path, "pt") as file:
-        stored = set(file.keys())
-        names = {key: key if key in stored else key.removeprefix("extractor.") for key in wanted}
-        found = {key: file.get_tensor(name) for key, name in names.items() if name in stored}
-    if not found or any(tensor.shape != wanted[key].shape for key, tensor in found.items()):
+    wanted, stored = model.state_dict(), load_file(path)
+    if "first.weight" in stored:
+        found = weights.load(path, {name: r.build for name, r in RECIPES.items()})[0].state_dict()
+    else:
+        names = {key: key.removeprefix("extractor.") for key in wanted}
+        found = {key: stored[name] for key, name in names.items() if name in stored}
+    if not found or any(k not in wanted or t.shape != wanted[k].shape for k, t in found.items()):
         raise Conflict("other_model", f"{path} holds the weights of another model.")
     model.load_state_dict(found, strict=False)
 

@@ -6,15 +6,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from cstd_denoising.network.hardware import has_bfloat16
+
 MOMENTUM = 0.95
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 class Muon(torch.optim.Optimizer):

@@ -15,7 +15,7 @@ from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import Denoiser
 from cstd_denoising.network.presets import PRESETS
 
-MUON_RATE, WEIGHT_DECAY, ADAM_RATE = 0.004, 0.04, 0.001
+MUON_RATE, WEIGHT_DECAY, ADAM_RATE = 0.003, 0.04, 0.0007
 
 
 def muon_and_adam(model: Denoiser) -> list[torch.optim.Optimizer]:
@@ -59,7 +59,7 @@ class Recipe:
 
 
 _DEFAULT = Recipe(
-    lambda: Cstd(PRESETS["default"]), reference_shares=(0.1, 0.6), learns_matching=True, own=True
+    lambda: Cstd(PRESETS["default"]), reference_shares=(0.06, 0.3), learns_matching=True, own=True
 )
 RECIPES = {
     "default": _DEFAULT,
@@ -72,7 +72,7 @@ RECIPES = {
         batch=2,
         crop=224,
         trains=("estimator.", "unet.fusions."),
-        pace=0.18,
+        pace=0.24,
         saved_as="default",
     ),
     "paper": Recipe(lambda: Cstd(PRESETS["paper"]), absolute_error, adam, (0.8, 0.8), batch=2),

@@ -62,7 +62,7 @@ def draw_protocol(rng: np.random.Generator, least_sigma: float = 0) -> Protocol:
     if rng.random() < (0.85, 0.4, 0.12)[min(coils, 2)]:
         return Protocol(sigma, coils)
     square, oblong = (rng.uniform(0.48, 1),) * 2, rng.uniform(0.48, 1.2, 2).clip(max=1)
-    rows, columns = rng.choice(np.array([(1, 1), square, oblong]), p=[0.2, 0.42, 0.38])
+    rows, columns = rng.choice(np.array([(1, 1), square, oblong]), p=[0.16, 0.38, 0.46])
     exports: list[Export] = ["plain", "masked", "damped", "windowed"]
     return Protocol(
         sigma,
@@ -72,7 +72,7 @@ def draw_protocol(rng: np.random.Generator, least_sigma: float = 0) -> Protocol:
         taper=rng.uniform(0.1, 0.9) if rng.random() < 0.25 else 0.0,
         g_factor=rng.uniform(0, 0.9) if rng.random() < 0.8 else 0.0,
         through=rng.uniform(0, 0.7) if rng.random() < 0.3 else 0.0,
-        export=exports[rng.choice(4, p=[0.62, 0.14, 0.13, 0.11])],
+        export=exports[rng.choice(4, p=[0.6, 0.13, 0.12, 0.15])],
     )
 
 

@@ -14,7 +14,7 @@ from cstd_denoising.network.unet import Textures, UNet
 class Cstd(Denoiser):
     def __init__(self, preset: Preset) -> None:
         super().__init__()
-        self.patch = preset.patch
+        self.patch, self.stride = preset.patch, preset.stride
         self.extractor = (VggExtractor if preset.vgg else SlimExtractor)(preset.textures)
         self.first = nn.Conv2d(IMAGE_PLANES, preset.widths[0], 3, padding=1)
         self.first_own = nn.Conv2d(OWN_PLANES, preset.widths[0], 3, padding=1, bias=False)
@@ -37,5 +37,5 @@ class Cstd(Denoiser):
         query = self.extractor(noisy)[-1]
         keys = self.extractor(references.noisy.flatten(0, 1))[-1].unflatten(0, layout)
         values = [v.unflatten(0, layout) for v in self.extractor(references.clean.flatten(0, 1))]
-        index, attention = match(query, keys, self.patch)
+        index, attention = match(query, keys, self.patch, self.stride)
         return Textures(transfer(values, index), attention)

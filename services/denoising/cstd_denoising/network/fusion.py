@@ -38,6 +38,10 @@ class Fusion(nn.Module):
 
     def forward(self, features: Tensor, texture: Tensor, attention: Tensor) -> Tensor:
         """F (B, C, H, W), T (B, C', H, W) and S (B, 1, h, w) to (B, C, H, W)."""
-        attention = F.interpolate(attention, features.shape[2:]).to(features.dtype)
-        fused: Tensor = self.excite(self.conv(torch.cat([features, texture], 1)) * attention)
-        return fused + features
+        mixed = self.conv(torch.cat([features, texture], 1))
+        # With channels last, what one value of S scales in a row lies together in memory.
+        batch, _, rows, columns = attention.shape
+        runs = mixed.permute(0, 2, 3, 1).reshape(batch, rows, mixed.shape[2] // rows, columns, -1)
+        weighted = runs * attention.view(batch, rows, 1, columns, 1).to(runs.dtype)
+        fused: Tensor = self.excite(weighted.view(batch, *mixed.shape[2:], -1).permute(0, 3, 1, 2))
+        return fused.add_(features)

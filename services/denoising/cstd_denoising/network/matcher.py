@@ -4,22 +4,31 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-SCORES_AT_ONCE = 1 << 20  # The whole matrix would be 1 GiB at 512².
+SCORES_AT_ONCE = {"cpu": 1 << 21, "cuda": 1 << 28}  # The whole matrix would be 1 GiB at 512².
 
 
-def match(query: Tensor, keys: Tensor, patch: int) -> tuple[Tensor, Tensor]:
+def match(query: Tensor, keys: Tensor, patch: int, stride: int) -> tuple[Tensor, Tensor]:
     """For each query position, the most similar position in any reference, by cosine.
 
     Takes Q (B, C, h, w) and K (B, R, C, h', w'). Returns the index (B, h, w) into the flattened
-    (R, h', w'), and the cosine S (B, 1, h, w).
+    (R, h', w'), and the cosine S (B, 1, h, w). With a stride of 2 it compares every second row and
+    column of K, and then the positions around the best of those.
     """
     batch, _, height, width = query.shape
     q = _unit_patches(query, patch)
     k = _unit_patches(keys.flatten(0, 1), patch).reshape(batch, -1, q.shape[-1])
     with torch.no_grad():
-        rows = max(1, SCORES_AT_ONCE // (batch * k.shape[1]))
-        index = torch.cat([(block @ k.mT).max(-1).indices for block in q.split(rows, 1)], 1)
-    similarity = (q * k.take_along_dim(index[..., None], 1)).sum(-1)
+        places = torch.arange(k.shape[1], device=k.device).view(-1, *keys.shape[3:])
+        tried = places[:, ::stride, ::stride].flatten()
+        rows = max(1, SCORES_AT_ONCE[k.device.type] // (batch * len(tried)))
+        columns = k[:, tried].mT.contiguous()
+        index = tried[torch.cat([(b @ columns).max(-1).indices for b in q.split(rows, 1)], 1)]
+        if stride > 1:
+            around = F.unfold(F.pad(places[:, None].double(), (1,) * 4, "replicate"), 3).mT
+            near = around.flatten(0, 1).long()[index]
+            best = (_taken(k, near) * q[:, :, None]).sum(-1).argmax(-1, keepdim=True)
+            index = near.gather(-1, best)[..., 0]
+    similarity = (q * _taken(k, index[..., None])[:, :, 0]).sum(-1)
     return index.view(batch, height, width), similarity.view(batch, 1, height, width)
 
 
@@ -43,9 +52,16 @@ def transfer(values: list[Tensor], index: Tensor) -> list[Tensor]:
     return transferred
 
 
+def _taken(rows: Tensor, index: Tensor) -> Tensor:
+    """(B, N, C) at (B, M, K), as (B, M, K, C)."""
+    first = rows.shape[1] * torch.arange(len(rows), device=rows.device)
+    return F.embedding(index + first[:, None, None], rows.flatten(0, 1))
+
+
 def _unit_patches(features: Tensor, patch: int) -> Tensor:
     """(B, C, h, w) to (B, h·w, C·patch²), each of length 1."""
-    return F.normalize(F.unfold(features, patch, padding=patch // 2).mT, dim=-1)
+    patches = features.flatten(2) if patch == 1 else F.unfold(features, patch, padding=patch // 2)
+    return F.normalize(patches.mT, dim=-1)
 
 
 def _source_cells(index: Tensor, references: int, rows: int, columns: int) -> Tensor:

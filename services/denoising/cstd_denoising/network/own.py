@@ -15,7 +15,15 @@ class OwnBranch(nn.Module):
 
     def forward(self, features: Tensor, planes: Tensor) -> Tensor:
         """Amends the UNet's (B, C, H/2, W/2) by (B, planes, H, W), where those are not all 0."""
-        some = planes.abs().amax((1, 2, 3)).nonzero()[:, 0]
+        some = (
+            planes[:, :, 0, 0].any(1).nonzero()[:, 0]
+        )  # An image that is there has an even plane.
+        if len(some) == len(planes):
+            return features + self._change(features, planes)
         if len(some):
-            features[some] += self.last(self.compare(features[some] + self.first(planes[some])))
+            features[some] += self._change(features[some], planes[some])
         return features
+
+    def _change(self, features: Tensor, planes: Tensor) -> Tensor:
+        change: Tensor = self.last(self.compare(features + self.first(planes)))
+        return change

@@ -9,7 +9,10 @@ from torch.nn import functional as F
 from cstd_denoising.network.noise import Noise
 
 IMAGE_PLANES = 8
-OWN_PLANES = 8
+OWN_PLANES = 14
+NEIGHBOURS = (-1, 1, -2, 2)  # Steps through the stack.
+FARTHEST_SECOND = 3.1  # Millimetres. Only thin slices learn from those beyond the adjacent ones.
+FIT_CELLS = (2, 4)  # Pixels a side. A fit of the slice to its guide spans 3×3 cells.
 LEAST_LEVEL = 1e-3
 
 
@@ -17,9 +20,9 @@ class Own(NamedTuple):
     """The patient's own images, on the input's grid."""
 
     neighbours: Tensor
-    """(B, 2, H, W): the slices before and after, in the input's intensity scale."""
+    """(B, 4, H, W): the slices at the steps NEIGHBOURS, in the input's intensity scale."""
     closeness: Tensor
-    """(B, 2, 1, 1): 1 mm over their distance, at most 1; 0 where there is no such slice."""
+    """(B, 4, 1, 1): 1 mm over their distance, at most 1; 0 where there is no such slice."""
     guide: Tensor
     """(B, 1, H, W): another contrast, with bright tissue at about 1."""
     guide_level: Tensor
@@ -46,14 +49,34 @@ def own_planes(noisy: Tensor, noise: Noise, own: Own) -> Tensor:
     level = noise.level + LEAST_LEVEL
     differences = _compress((own.neighbours - noisy) / level) * (own.closeness > 0)
     guided, guide_level = own.guide_level > 0, own.guide_level + 0.01
+    detail, fits = torch.zeros_like(noisy), [torch.zeros_like(noisy)] * len(FIT_CELLS)
+    if guided.any():
+        detail = _compress((own.guide - _local_mean(own.guide)) / (guide_level + 0.02))
+        fits = [_compress((_fitted(noisy, own.guide, level, c) - noisy) / level) for c in FIT_CELLS]
     return _stack(
-        *differences.split(1, 1),
-        *own.closeness.split(1, 1),
+        *differences[:, :2].split(1, 1),
+        *own.closeness[:, :2].split(1, 1),
         guided * 4 * (own.guide - 0.4),
-        guided * _compress((own.guide - _local_mean(own.guide)) / (guide_level + 0.02)),
+        guided * detail,
         guided * (guide_level.log() / 2 + 1.4),
         guided.to(noisy.dtype),
+        *differences[:, 2:].split(1, 1),
+        *own.closeness[:, 2:].split(1, 1),
+        *(guided * fit for fit in fits),
     )
+
+
+def _fitted(noisy: Tensor, guide: Tensor, level: Tensor, cell: int) -> Tensor:
+    """The slice as a local linear function of its guide: the guided filter of He et al. (2013).
+
+    Convolutions learn such products slowly. What only the guide shows gets a slope near 0.
+    """
+    moments = torch.cat([noisy, guide, noisy * guide, guide.square(), level.square()], 1)
+    means = _local_mean(F.avg_pool2d(moments.contiguous(memory_format=torch.channels_last), cell))
+    y, g, yg, gg, variance = means.split(1, 1)
+    slope = (yg - y * g) / (gg - g * g + variance / (3 * cell) ** 2 + 1e-5)
+    line = F.interpolate(torch.cat([slope, y - slope * g], 1), noisy.shape[2:], mode="bilinear")
+    return line[:, :1] * guide + line[:, 1:]
 
 
 def _local_mean(image: Tensor) -> Tensor:
@@ -68,5 +91,8 @@ def _compress(x: Tensor) -> Tensor:
 
 
 def _stack(*planes: Tensor) -> Tensor:
+    device = planes[0].device.type
+    if torch.is_autocast_enabled(device):  # Narrowed first, there is half as much to move.
+        planes = tuple(plane.to(torch.get_autocast_dtype(device)) for plane in planes)
     stacked = torch.cat(torch.broadcast_tensors(*planes), 1)
     return stacked.contiguous(memory_format=torch.channels_last)

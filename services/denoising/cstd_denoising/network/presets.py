@@ -15,16 +15,19 @@ class Preset:
     """Whether the extractor has VGG's layers, or one convolution a scale."""
     patch: int
     """The side of the quarter-scale patches that are compared."""
+    stride: int
+    """Between the reference's positions in the first round of matching: 1 or 2."""
     fusion_kernel: int
 
 
 PRESETS = {
     "default": Preset(
         widths=(16, 48, 64, 96),
-        blocks=(0, 1, 2, 2),
+        blocks=(0, 1, 3, 5),
         textures=(4, 16, 32),
         vgg=False,
         patch=1,
+        stride=2,
         fusion_kernel=1,
     ),
     "paper": Preset(
@@ -33,6 +36,7 @@ PRESETS = {
         textures=(64, 128, 256),
         vgg=True,
         patch=3,
+        stride=1,
         fusion_kernel=3,
     ),
 }

@@ -8,21 +8,21 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
+from torch import Tensor
+from torch.nn import functional as F
 
 from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import Denoiser
+from cstd_denoising.network.planes import OWN_PLANES
 from cstd_denoising.network.presets import PRESETS
 from cstd_shared.errors import InvalidInput
 
-FORMAT = "1"
+FORMAT = "2"
+READABLE = ("1", FORMAT)  # Format 1 has fewer blocks and input planes.
 SHIPPED = Path(__file__).parents[1] / "weights" / "default.safetensors"
 SERVED: Mapping[str, Callable[[], Denoiser]] = {
     name: partial(Cstd, preset) for name, preset in PRESETS.items()
 }
-
-
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def save(model: Denoiser, name: str, path: Path, notes: Mapping[str, str]) -> None:
@@ -38,10 +38,18 @@ def load(path: Path, models: Mapping[str, Callable[[], Denoiser]] = SERVED) -> t
     except (OSError, SafetensorError) as error:
         raise InvalidInput("bad_weights", f"{path} cannot be read as weights: {error}") from error
     name = metadata.get("model", "")
-    if metadata.get("format") != FORMAT or name not in models:
+    if metadata.get("format") not in READABLE or name not in models:
         known = ", ".join(models)
         raise InvalidInput("bad_weights", f"{path} is not format {FORMAT} weights of: {known}.")
-    model = models[name]()
-    model.load_state_dict(load_file(path))
+    model, tensors = models[name](), load_file(path)
+    model.load_state_dict(_migrated(tensors, model) if metadata["format"] == "1" else tensors)
     model.eval().to(memory_format=torch.channels_last)
     return model, f"cstd-{name}-{hashlib.sha256(path.read_bytes()).hexdigest()[:12]}"
+
+
+def _migrated(stored: dict[str, Tensor], model: Denoiser) -> dict[str, Tensor]:
+    """The same function: a new block passes its input on, and a new plane has no weight."""
+    tensors = model.state_dict() | stored
+    for key in stored.keys() & {"first_own.weight", "unet.own.first.weight"}:
+        tensors[key] = F.pad(stored[key], (0, 0, 0, 0, 0, OWN_PLANES - stored[key].shape[1]))
+    return tensors
