@@ -102,3 +102,9 @@ def unzipped(content):
 def multipart(files, boundary="b0undary", lead=b"", tail=b"\r\n"):
     head = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
     return lead + b"".join(head + f + b"\r\n" for f in files) + f"--{boundary}--".encode() + tail
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)

@@ -33,7 +33,7 @@ class Guard:
             return await self.app(scope, receive, send)
         headers, received, most = Headers(scope=scope), 0, self.max_bytes(scope["path"])
         try:
-            if scope["path"] not in OPEN_PATHS:
+            if scope["path"] not in OPEN_PATHS and not scope["path"].startswith("/static/"):
                 self._admit(headers)
             _limit(int(headers.get("content-length", 0)), most)
         except CstdError as error:

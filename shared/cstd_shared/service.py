@@ -1,5 +1,6 @@
 """The frame of a service: errors, probes, metrics and the server around its routes."""
 
+import gc
 import os
 import signal
 import sys
@@ -26,7 +27,7 @@ from cstd_shared.settings import ServiceSettings
 
 Settings = TypeVar("Settings", bound=ServiceSettings)
 PROBLEM = {
-    "description": "A problem, whose `code` names the cause.",
+    "description": "Any other problem, whose `code` names the cause.",
     "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
 }
 
@@ -36,9 +37,10 @@ def new_app(title: str, key: str | None, max_bytes: Callable[[str], int]) -> Fas
     app = FastAPI(
         title=title,
         version=version("cstd"),
+        docs_url=None,
         redoc_url=None,
         dependencies=[Security(HTTPBearer(auto_error=False))],  # For /docs; the guard checks it.
-        responses={"4XX": PROBLEM, 503: PROBLEM},
+        responses={"4XX": PROBLEM},
         telemetry={"tracing": False, "logs": False},  # Traces would record queries.
     )
     app.add_middleware(Guard, key=key, max_bytes=max_bytes)
@@ -84,6 +86,8 @@ def run(settings_class: type[Settings], create_app: Callable[[Settings], FastAPI
         sys.exit(f"cstd: bad settings: {describe(error.errors())}")
     except CstdError as error:
         sys.exit(f"cstd: {error}")
+    gc.freeze()  # What is loaded stays, and to go over it would stall a request now and then.
+    gc.enable()
     log.info("%s on %s:%d", app.title, settings.host, settings.port)
     uvicorn.run(app, host=settings.host, port=settings.port, log_config=None, access_log=False)
 

@@ -25,7 +25,7 @@ def denoise_export(
     advance: Callable[[int], object],
 ) -> Report:
     report, journal = Report(model=client.model(), entries=[]), Journal(folder)
-    options, guide = _with_guide(options, guide)
+    options, guide = with_guide(options, guide)
     for series in group(with_distinct_names(members), UNBOUNDED):
         files, unreadable = _digests([*series.members, *guide])
         report.entries += unreadable
@@ -51,15 +51,19 @@ def denoise_export(
 def denoise_file(
     client: Client, member: Member, guide: list[Member], path: Path, options: Options
 ) -> Report:
-    """A result replaces an earlier result at `path`, but no image that could be a source."""
-    options, guide = _with_guide(options, guide)
+    options, guide = with_guide(options, guide)
     [(entry, content)] = _denoise(client, [Member("file", member.read), *guide], guide, options)
     if content is not None:
-        if path.exists() and not _replaceable(path.read_bytes()):
-            raise Conflict("in_the_way", f"{path} is not from cstd, and would be overwritten.")
-        write_whole(path, _zipped_like(path, content))
+        replace_own(path, _zipped_like(path, content))
     written = {"name": member.name, "output": None if content is None else str(path)}
     return Report(model=client.model(), entries=[entry.model_copy(update=written)])
+
+
+def replace_own(path: Path, content: bytes) -> None:
+    """A result replaces an earlier result, but no image that could be a source."""
+    if path.exists() and not _replaceable(path.read_bytes()):
+        raise Conflict("in_the_way", f"{path} is not from cstd, and would be overwritten.")
+    write_whole(path, content)
 
 
 def _replaceable(content: bytes) -> bool:
@@ -77,7 +81,7 @@ def _zipped_like(path: Path, content: bytes) -> bytes:
     )
 
 
-def _with_guide(options: Options, guide: list[Member]) -> tuple[Options, list[Member]]:
+def with_guide(options: Options, guide: list[Member]) -> tuple[Options, list[Member]]:
     """The options that name the one series among `guide`, and its files."""
     if not guide:
         return options, []

@@ -5,23 +5,27 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 import httpx
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
 from cstd.pair import free_port, running_pair
 from cstd_denoising.formats.containers import Member, spool
-from cstd_denoising.formats.packing import Part, pack
-from cstd_denoising.options import Options
+from cstd_denoising.formats.packing import Packed, Part, pack
+from cstd_denoising.options import Options, ReviewOptions
 from cstd_denoising.reports import REPORT, Entry, Ingested, Reembedded, Report
+from cstd_denoising.views import VIEWS, View
 from cstd_shared import schemas
+from cstd_shared.errors import Unavailable
 from cstd_shared.problems import bearer, checked, reaching
 from cstd_shared.settings import Environment, is_loopback
 
 PEER = "denoising service"
 TIMEOUT = httpx.Timeout(3600, connect=5)
-DEFAULTS = Options()
+DEFAULTS, REVIEW_DEFAULTS = Options(), ReviewOptions()
+BUSY_SECONDS = 600
 
 
 class Denoised(NamedTuple):
@@ -32,7 +36,14 @@ class Denoised(NamedTuple):
 
 
 class Client:
-    def __init__(self, url: str, key: str | None = None) -> None:
+    def __init__(self, url: str, key: str | None = None, patience: float = BUSY_SECONDS) -> None:
+        """`patience` is for how many seconds a busy service is asked again."""
+        self._retrying = Retrying(
+            retry=retry_if_exception(lambda e: isinstance(e, Unavailable) and e.code == "busy"),
+            wait=wait_random_exponential(1, 10),
+            stop=stop_after_delay(patience),
+            reraise=True,
+        )
         self._http = httpx.Client(
             base_url=url,
             headers=bearer(key),
@@ -62,16 +73,27 @@ class Client:
         self, members: Iterable[Member], options: Options = DEFAULTS
     ) -> Iterator[tuple[Entry, bytes | None]]:
         """Several files: for each, what became of it and its result."""
-        body = pack("zip", _parts(members))
         with spool() as answer:
-            self._download(answer, _query(options), body.blocks())
+            with self._stream("POST", "v1/denoise", _query(options), _zipped(members)) as response:
+                answer.writelines(response.iter_bytes())
             with zipfile.ZipFile(answer) as archive:
                 for entry in Report.model_validate_json(archive.read(REPORT)).entries:
                     yield entry, archive.read(entry.output) if entry.output else None
 
+    def review(
+        self, members: Iterable[Member], options: ReviewOptions = REVIEW_DEFAULTS
+    ) -> Iterator[View]:
+        """Each slice before and after, with what went into it, as it is made."""
+        with self._stream("POST", "v1/review", _query(options), _zipped(members)) as response:
+            # Not iter_lines, which also breaks at the separators that a header's text can hold.
+            rest = b""
+            for block in response.iter_bytes():
+                *lines, rest = (rest + block).split(b"\n")
+                yield from map(VIEWS.validate_json, lines)
+
     def add_references(self, members: Iterable[Member], subject: str | None = None) -> Ingested:
-        query, body = {"subject": subject} if subject else {}, pack("zip", _parts(members))
-        return Ingested(**self._call("POST", "v1/references", query, body.blocks()).json())
+        query = {"subject": subject} if subject else {}
+        return Ingested(**self._call("POST", "v1/references", query, _zipped(members)).json())
 
     def references(self, offset: int = 0, limit: int = 100) -> schemas.Listing:
         query = {"offset": str(offset), "limit": str(limit)}
@@ -94,18 +116,23 @@ class Client:
         method: str,
         path: str,
         query: dict[str, str] | None = None,
-        content: bytes | Iterator[bytes] | None = None,
+        content: bytes | Packed = b"",
     ) -> httpx.Response:
-        with reaching(PEER):
-            return checked(self._http.request(method, path, params=query, content=content), PEER)
+        with self._stream(method, path, query, content) as response:
+            response.read()
+        return response
 
-    def _download(self, file: IO[bytes], query: dict[str, str], content: Iterator[bytes]) -> None:
-        with (
-            reaching(PEER),
-            self._http.stream("POST", "v1/denoise", params=query, content=content) as response,
-        ):
-            for block in checked(response, PEER).iter_bytes():
-                file.write(block)
+    @contextmanager
+    def _stream(
+        self, method: str, path: str, query: dict[str, str] | None, content: bytes | Packed
+    ) -> Iterator[httpx.Response]:
+        def attempt() -> httpx.Response:
+            body = content if isinstance(content, bytes) else content.blocks()
+            request = self._http.build_request(method, path, params=query, content=body)
+            return checked(self._http.send(request, stream=True), PEER)
+
+        with reaching(PEER), closing(self._retrying.copy()(attempt)) as response:
+            yield response
 
 
 @contextmanager
@@ -130,5 +157,5 @@ def _query(options: Options) -> dict[str, str]:
     return {name: str(value) for name, value in options.model_dump(exclude_defaults=True).items()}
 
 
-def _parts(members: Iterable[Member]) -> Iterator[Part]:
-    return (Part(member.name, "", member.read()) for member in members)
+def _zipped(members: Iterable[Member]) -> Packed:
+    return pack("zip", (Part(member.name, "", member.read()) for member in members))

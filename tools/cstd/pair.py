@@ -16,8 +16,6 @@ import httpx
 from cstd.extras import require
 from cstd_shared.errors import Unavailable
 
-STOP_SECONDS = 30
-
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -49,9 +47,12 @@ class Service:
                 time.sleep(0.05)
         raise Unavailable("start_failed", f"{self.package} did not start.")
 
-    def stop(self) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self.process.communicate(timeout=STOP_SECONDS)
+    def finish(self) -> None:
+        """Ends it once it has answered the requests in flight."""
+        self.process.communicate()
+
+    def kill(self) -> None:
+        """Loses nothing that was acknowledged."""
         self.process.kill()
         self.process.wait()
 
@@ -69,10 +70,10 @@ def running_pair(data_dir: Path | None, settings: Mapping[str, object]) -> Itera
         key = secrets.token_hex(16)
         own = {"port": free_port(), "data_dir": data_dir, "api_key": key, "log_level": "WARNING"}
         retrieval = Service("cstd_retrieval", own)
-        stack.callback(retrieval.stop)
+        stack.callback(retrieval.kill)
         linked = {**settings, "retrieval_url": retrieval.url, "retrieval_key": key}
         denoising = Service("cstd_denoising", linked)
-        stack.callback(denoising.stop)
+        stack.callback(denoising.kill)
         retrieval.wait_until_ready()
         denoising.wait_until_ready()
         yield Pair(denoising, retrieval)

@@ -11,34 +11,58 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
     strength: float = Field(
-        1.0, ge=0, le=1, description="The CSTD* blend: 0 is the source, 1 the network's output."
+        1.0,
+        ge=0,
+        le=1,
+        description="The CSTD* blend: 0 is the source, 1 the network's output.",
+        examples=[0.8],
     )
     sigma: float | None = Field(
         None,
         ge=0,
         le=1e30,
         description="The noise level in stored values, in place of the estimate.",
+        examples=[25],
     )
     reference: str = Field(
         "auto",
         pattern=f"^(auto|none|{REFERENCE_ID}(,{REFERENCE_ID}){{0,7}})$",
         description="`auto` retrieves the nearest slices of other subjects; or `none`; or ids.",
+        examples=["3f9a1c0b7d2e4a65"],
     )
-    neighbours: bool = Field(True, description="Draw on the adjacent slices of a series.")
+    neighbours: bool = Field(
+        True, description="Draw on the adjacent slices of a series.", examples=[False]
+    )
     guide: str = Field(
         "none",
         min_length=1,
         description="Another series of the patient to draw on: its SeriesInstanceUID, or its name "
         "in the archive. `echo` takes the other echo of a multi-echo series.",
+        examples=["pd.nii.gz"],
     )
-    force: bool = Field(False, description="Also take lossy or vendor-denoised DICOM.")
+    force: bool = Field(
+        False, description="Also take lossy or vendor-denoised DICOM.", examples=[True]
+    )
     output: Literal["image", "noise"] = Field(
-        "image", description="`noise` answers with the noise map, as .npy in stored values."
+        "image",
+        description="`noise` answers with the noise map, as .npy in stored values.",
+        examples=["noise"],
     )
     require_retrieval: bool = Field(
-        False, description="Answer 503 when retrieval is down, not an image made without it."
+        False,
+        description="Answer 503 when retrieval is down, not an image made without it.",
+        examples=[True],
     )
 
     @property
     def guide_series(self) -> str | None:
         return None if self.guide in ("echo", "none") else self.guide
+
+
+class ReviewOptions(Options):
+    slices: Literal["all", "middle"] = Field(
+        "all", description="`middle` shows one slice of each series.", examples=["middle"]
+    )
+    output: Literal["image"] = Field(
+        "image", description="A review has the noise map too.", examples=["image"]
+    )

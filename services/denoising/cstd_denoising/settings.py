@@ -19,7 +19,9 @@ class Settings(ServiceSettings, Limits):
     references: int = Field(1, ge=1, le=8)
     """Retrieved for each slice."""
     jobs: int = Field(2, ge=1)
-    """Requests that hold images in memory at once. The others wait on disk."""
+    """Requests that hold images in memory at once."""
+    queue: int = Field(16, ge=0)
+    """Requests that wait on disk for their turn. Any more get 503."""
     pacs_url: HttpUrl | None = None
     """The DICOMweb root that series are pulled from and results are stored at."""
     pacs_authorization: SecretStr | None = None

@@ -33,6 +33,10 @@ def denoise(
     noise_map: Annotated[
         bool, typer.Option("--noise-map", help="Write the noise map, as .npy.")
     ] = False,
+    preview: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="A PNG that shows what was done to each middle slice."),
+    ] = None,
     url: Url = None,
     data_dir: DataDir = None,
     as_json: Json = False,
@@ -54,6 +58,8 @@ def denoise(
     )
     if output.exists() and any(output.samefile(path) for path in (source, guide) if path):
         raise Conflict("in_the_way", "The output would overwrite its source.")
+    if preview and preview.resolve() == output.resolve():
+        raise Conflict("in_the_way", "The preview would overwrite the output.")
     with ExitStack() as stack:
         members, guides = files_in(source, stack, output), files_in(guide, stack) if guide else []
         if not members:
@@ -64,6 +70,10 @@ def denoise(
         else:
             with progress("Denoising", len(members), "file") as advance:
                 report = denoise_export(client, members, guides, output, options, advance)
+        if preview:
+            from cstd.preview import write_preview
+
+            write_preview(client, members, guides, options, preview)
     typer.echo(report.model_dump_json(indent=1) if as_json else _summary(report))
     statuses = {entry.status for entry in report.entries}
     raise typer.Exit("refused" in statuses or "denoised" not in statuses)

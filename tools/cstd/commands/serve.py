@@ -31,6 +31,10 @@ def serve(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with running_pair(data_dir, {"host": host, "port": port}) as pair:
         typer.echo(f"cstd is ready at {pair.denoising.url}")
-        while not (ended := [s.package for s in pair if s.process.poll() is not None]):
-            time.sleep(0.5)
+        try:
+            while not (ended := [s.package for s in pair if s.process.poll() is not None]):
+                time.sleep(0.5)
+        finally:
+            for service in pair:
+                service.finish()
         raise Unavailable("service_ended", f"{ended[0]} has stopped.")

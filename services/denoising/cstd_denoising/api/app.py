@@ -1,15 +1,16 @@
 """Puts the denoising service together from its settings."""
 
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
 from pydantic import SecretStr
 
 from cstd_denoising.api import denoise, pacs, references
-from cstd_denoising.api.uploads import Jobs
+from cstd_denoising.api.jobs import Jobs
+from cstd_denoising.api.pages import add_pages
 from cstd_denoising.cache import Cache
 from cstd_denoising.embedder import Embedder
 from cstd_denoising.engine import Engine
 from cstd_denoising.network import weights
+from cstd_denoising.network.hardware import best_device, keep_freed_memory
 from cstd_denoising.pacs.dicomweb import Pacs
 from cstd_denoising.pipeline import Pipeline
 from cstd_denoising.pretrained import RESNET50, pretrained
@@ -20,7 +21,8 @@ from cstd_shared.service import new_app
 
 
 def create_app(settings: Settings) -> FastAPI:
-    device = weights.best_device()
+    keep_freed_memory()
+    device = best_device()
     model, model_id = weights.load(settings.weights or weights.SHIPPED)
     engine, redis_url = Engine(model, device), _revealed(settings.redis_url)
     finder = Finder(
@@ -28,9 +30,9 @@ def create_app(settings: Settings) -> FastAPI:
         Retrieval(str(settings.retrieval_url), _revealed(settings.retrieval_key) or settings.key),
         Cache(redis_url, settings.cache_seconds) if redis_url else None,
         settings.references,
-        engine.lock,
+        engine.workers.whole,
     )
-    pipeline, jobs = Pipeline(engine, model_id, finder, settings), Jobs(settings.jobs, settings)
+    pipeline, jobs = Pipeline(engine, model_id, finder, settings), Jobs(settings)
     archive = None
     if settings.pacs_url:
         archive = Pacs(str(settings.pacs_url), _revealed(settings.pacs_authorization), settings)
@@ -51,10 +53,7 @@ def create_app(settings: Settings) -> FastAPI:
         """The port opens once the networks are loaded. Redis and retrieval need not be up."""
         return {"status": "ready", "model": model_id, "device": device.type}
 
-    @app.get("/", include_in_schema=False)
-    async def home() -> RedirectResponse:
-        return RedirectResponse("docs")
-
+    add_pages(app)
     return app
 
 

@@ -1,4 +1,4 @@
-"""POST /v1/denoise."""
+"""The routes that denoise what they are sent."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -6,38 +6,72 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from cstd_denoising.api.uploads import BINARY, FILE_BODY, Jobs, Upload
+from cstd_denoising.api.errors import header, problems
+from cstd_denoising.api.jobs import Jobs
+from cstd_denoising.api.uploads import BINARY, FILE_BODY, Upload
 from cstd_denoising.formats.packing import Part, pack
-from cstd_denoising.options import Options
+from cstd_denoising.options import Options, ReviewOptions
 from cstd_denoising.pipeline import Pipeline
 from cstd_denoising.reports import REPORT, Report
+from cstd_denoising.review import review
 from cstd_denoising.study import denoise_all
 from cstd_denoising.timing import Timing
+from cstd_denoising.views import View
 
 MOST_IDS = 100  # Proxies refuse headers of more than a few kilobytes.
-HEADERS = {
-    "X-CSTD-Reference": "The ids of the references, or `none`.",
-    "X-CSTD-Retrieval": "`used`, or why there is no reference: `off`, `empty` or `unavailable`.",
-    "X-CSTD-Sigma": "The noise level, in stored values.",
-    "X-CSTD-Model": "The id of the weights.",
-    "Server-Timing": "Milliseconds for each stage.",
+LINES = "application/x-ndjson"
+SUFFIXES = {
+    "application/dicom": "dcm",
+    "application/gzip": "nii.gz",
+    "application/x-hdf5": "h5",
+    "application/x-nifti": "nii",
+    "application/x-npy": "npy",
+    "application/x-tar": "tar",
+    "application/zip": "zip",
+    "image/png": "png",
 }
 ANSWER = {
     "description": f"The result in the form that was sent. A container also holds {REPORT}.",
     "content": {"*/*": BINARY},
-    "headers": {n: {"description": d, "schema": {"type": "string"}} for n, d in HEADERS.items()},
+    "headers": {
+        "X-CSTD-Reference": header("The ids of the references, or `none`.", "3f9a1c0b7d2e4a65"),
+        "X-CSTD-Retrieval": header(
+            "`used`, or why there is no reference: `off`, `empty` or `unavailable`.", "used"
+        ),
+        "X-CSTD-Sigma": header("The noise level, in stored values.", "24.7"),
+        "X-CSTD-Model": header("The id of the weights.", "cstd-default-0a1b2c3d4e5f"),
+        "Server-Timing": header("Milliseconds for each stage.", "decode;dur=1.2, noise;dur=2.9"),
+        "Content-Disposition": header("A name to save it by.", "attachment; filename=denoised.dcm"),
+    },
 }
+REVIEW = {"model": View, "description": f"One of these on each line, as {LINES}."}
 
 
 def routes(pipeline: Pipeline, jobs: Jobs) -> APIRouter:
-    router = APIRouter(tags=["denoising"])
+    router = APIRouter(tags=["denoising"], responses=problems(404, 409, 415))
 
     @router.post(
-        "/v1/denoise", response_class=Response, responses={200: ANSWER}, openapi_extra=FILE_BODY
+        "/v1/denoise",
+        response_class=Response,
+        responses={200: ANSWER} | problems(422),
+        openapi_extra=FILE_BODY,
     )
     async def denoise(request: Request, options: Annotated[Options, Query()]) -> Response:
         """Denoises DICOM, NIfTI, PNG or .npy, and answers in its format, geometry and scale."""
         return await jobs.on_body(request, lambda upload: _answer(pipeline, upload, options))
+
+    @router.post(
+        "/v1/review", response_class=Response, responses={200: REVIEW}, openapi_extra=FILE_BODY
+    )
+    async def review_slices(
+        request: Request, options: Annotated[ReviewOptions, Query()]
+    ) -> Response:
+        """Streams each slice before and after, with its noise map, references and attention."""
+
+        def lines(upload: Upload) -> Iterator[str]:
+            return (f"{v.model_dump_json()}\n" for v in review(pipeline, upload.members, options))
+
+        return await jobs.stream(request, lines, LINES)
 
     return router
 
@@ -66,5 +100,7 @@ def _answer(pipeline: Pipeline, upload: Upload, options: Options) -> Response:
         response.headers["X-CSTD-Reference"] = ",".join(entry.references[:MOST_IDS]) or "none"
         response.headers["X-CSTD-Retrieval"] = str(entry.retrieval)
         response.headers["X-CSTD-Sigma"] = f"{entry.sigma:g}"
+    if suffix := SUFFIXES.get(response.headers["Content-Type"]):
+        response.headers["Content-Disposition"] = f"attachment; filename=denoised.{suffix}"
     response.headers.update({"X-CSTD-Model": pipeline.model, "Server-Timing": timing.header()})
     return response

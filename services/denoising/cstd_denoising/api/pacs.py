@@ -7,7 +7,9 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from cstd_denoising.api.uploads import FILE_BODY, Jobs, Upload
+from cstd_denoising.api.errors import problems
+from cstd_denoising.api.jobs import Jobs
+from cstd_denoising.api.uploads import FILE_BODY, Upload
 from cstd_denoising.options import Options
 from cstd_denoising.pacs.dicomweb import DICOM_JSON, Pacs
 from cstd_denoising.pacs.pull import pull
@@ -18,23 +20,29 @@ from cstd_shared.errors import Conflict, InvalidInput
 
 PULL, JSON_BYTES = "/v1/pacs/denoise", 1 << 16
 UID = r"^[0-9]+(\.[0-9]+){1,63}$"
+STUDY, EXAMPLE_UID = "The StudyInstanceUID.", "2.25.123456789"
 STORED = {"description": "Which instances were stored.", "content": {DICOM_JSON: {}}}
 STOW: dict[int | str, dict[str, Any]] = {
     200: STORED,
     202: STORED,
-    409: {"content": {DICOM_JSON: {}, "application/problem+json": {}}},
+    409: {
+        "description": "No instance was stored, or the request is at odds with what is set.",
+        "content": {DICOM_JSON: {}, **problems(409)[409]["content"]},
+    },
 }
 
 
 class Wanted(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    study: str = Field(pattern=UID, description="The StudyInstanceUID.")
-    series: str | None = Field(None, pattern=UID, description="Without it, every series.")
+    study: str = Field(pattern=UID, description=STUDY, examples=[EXAMPLE_UID])
+    series: str | None = Field(
+        None, pattern=UID, description="Without it, every series.", examples=[f"{EXAMPLE_UID}.1"]
+    )
 
 
 def routes(pipeline: Pipeline, jobs: Jobs, pacs: Pacs | None, *, with_sources: bool) -> APIRouter:
-    router = APIRouter(tags=["PACS"])
+    router = APIRouter(tags=["PACS"], responses=problems(404, 409, 415))
 
     def prepared(options: Options) -> tuple[Pacs, Options]:
         if pacs is None:
@@ -71,7 +79,7 @@ def routes(pipeline: Pipeline, jobs: Jobs, pacs: Pacs | None, *, with_sources: b
     )
     async def store_in_study(
         request: Request,
-        study: Annotated[str, Path(pattern=UID)],
+        study: Annotated[str, Path(pattern=UID, description=STUDY, examples=[EXAMPLE_UID])],
         options: Annotated[Options, Query()],
     ) -> Response:
         """The same, for the instances of one study."""

@@ -5,11 +5,13 @@ import re
 from typing import Annotated
 
 import numpy as np
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from PIL import Image
 
 from cstd_denoising import library
-from cstd_denoising.api.uploads import BINARY, FILE_BODY, Jobs, Upload
+from cstd_denoising.api.errors import problems
+from cstd_denoising.api.jobs import Jobs
+from cstd_denoising.api.uploads import BINARY, FILE_BODY, Upload
 from cstd_denoising.formats.reading import read
 from cstd_denoising.pipeline import Pipeline
 from cstd_denoising.reports import Ingested, Reembedded
@@ -18,7 +20,9 @@ from cstd_shared import schemas
 from cstd_shared.errors import NotFound, UnsupportedFormat
 
 
-def _well_formed(id: str) -> str:
+def _well_formed(
+    id: Annotated[str, Path(description="The reference's id.", examples=["3f9a1c0b7d2e4a65"])],
+) -> str:
     if not re.fullmatch(schemas.REFERENCE_ID, id):
         raise NotFound("reference_not_found", "A reference's id is 16 hexadecimal digits.")
     return id
@@ -26,15 +30,20 @@ def _well_formed(id: str) -> str:
 
 Id = Annotated[str, Depends(_well_formed)]
 GivenSubject = Annotated[
-    str | None, Query(min_length=1, description="In place of the PatientID or the file's folder.")
+    str | None,
+    Query(
+        min_length=1,
+        description="In place of the PatientID or the file's folder.",
+        examples=["volunteer-7"],
+    ),
 ]
 
 
 def routes(pipeline: Pipeline, jobs: Jobs) -> APIRouter:
-    router = APIRouter(prefix="/v1/references", tags=["library"])
+    router = APIRouter(prefix="/v1/references", tags=["library"], responses=problems(404, 409))
     retrieval = pipeline.finder.retrieval
 
-    @router.post("", openapi_extra=FILE_BODY)
+    @router.post("", responses=problems(415, 422), openapi_extra=FILE_BODY)
     async def add(request: Request, subject: GivenSubject = None) -> Ingested:
         """Adds clean slices. Empty, noisy and annotated ones are left out, and counted."""
         return await jobs.on_body(
@@ -46,21 +55,41 @@ def routes(pipeline: Pipeline, jobs: Jobs) -> APIRouter:
 
     @router.get("")
     def listing(
-        offset: Annotated[int, Query(ge=0, le=1 << 40)] = 0,
-        limit: Annotated[int, Query(ge=0, le=1000)] = 100,
+        offset: Annotated[
+            int, Query(ge=0, le=1 << 40, description="How many to skip.", examples=[100])
+        ] = 0,
+        limit: Annotated[
+            int, Query(ge=0, le=1000, description="How many to list.", examples=[20])
+        ] = 100,
     ) -> schemas.Listing:
         """Lists references, oldest first."""
         return retrieval.listing(offset, limit)
 
     @router.delete("")
-    def remove_subject(subject: Annotated[str, Query(min_length=1)]) -> schemas.Removed:
+    def remove_subject(
+        subject: Annotated[
+            str,
+            Query(
+                min_length=1,
+                description="As it was when they were added.",
+                examples=["volunteer-7"],
+            ),
+        ],
+    ) -> schemas.Removed:
         """Removes all of one subject's references."""
         return retrieval.remove_subject(subject)
 
-    @router.post("/search", openapi_extra=FILE_BODY, response_model_exclude={"pictures"})
+    @router.post(
+        "/search",
+        responses=problems(415, 422),
+        openapi_extra=FILE_BODY,
+        response_model_exclude={"pictures"},
+    )
     async def search(
         request: Request,
-        count: Annotated[int, Query(ge=1, le=100)] = 5,
+        count: Annotated[
+            int, Query(ge=1, le=100, description="References for each slice.", examples=[3])
+        ] = 5,
         subject: GivenSubject = None,
     ) -> schemas.Found:
         """Finds the nearest references for each slice of a file, leaving out its own patient."""

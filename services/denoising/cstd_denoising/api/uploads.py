@@ -1,16 +1,11 @@
-"""Request bodies: kept on disk, and worked on away from the event loop."""
+"""A request's body as the files that it holds."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
-from anyio import CapacityLimiter, to_thread
-from fastapi import Request
-
-from cstd_denoising.formats.containers import Kind, Member, boundary_of, spool, unpack
+from cstd_denoising.formats.containers import Kind, Member, boundary_of, unpack
 from cstd_denoising.formats.limits import Limits
 from cstd_shared.errors import InvalidInput, UnsupportedFormat
 
-Result = TypeVar("Result")
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 FILE_BODY: dict[str, Any] = {
     "requestBody": {
@@ -26,33 +21,17 @@ class Upload(NamedTuple):
     members: list[Member]
 
 
-class Jobs:
-    def __init__(self, at_once: int, limits: Limits) -> None:
-        self._limiter, self._limits = CapacityLimiter(at_once), limits
+def opened(file: IO[bytes], label: str, limits: Limits) -> Upload:
+    def whole() -> bytes:
+        file.seek(0)
+        return file.read()
 
-    async def run(self, work: Callable[[], Result]) -> Result:
-        return await to_thread.run_sync(work, limiter=self._limiter)
-
-    async def on_body(self, request: Request, work: Callable[[Upload], Result]) -> Result:
-        label = request.headers.get("content-type", "")
-        with spool() as file:
-            async for block in request.stream():
-                file.write(block)
-
-            def whole() -> bytes:
-                file.seek(0)
-                return file.read()
-
-            def job() -> Result:
-                file.seek(0)
-                container, members = unpack(file, self._limits, boundary_of(label)) or (None, [])
-                if container is None:
-                    return work(Upload(None, [Member("file", whole)]))
-                if container == "multipart" and label.startswith("multipart/form-data"):
-                    detail = "Send the file as the body (curl --data-binary), not as a form."
-                    raise UnsupportedFormat("form_data", detail)
-                if not members:
-                    raise InvalidInput("empty", f"The {container} content holds no file.")
-                return work(Upload(container, members))
-
-            return await self.run(job)
+    container, members = unpack(file, limits, boundary_of(label)) or (None, [])
+    if container is None:
+        return Upload(None, [Member("file", whole)])
+    if container == "multipart" and label.startswith("multipart/form-data"):
+        detail = "Send the file as the body (curl --data-binary), not as a form."
+        raise UnsupportedFormat("form_data", detail)
+    if not members:
+        raise InvalidInput("empty", f"The {container} content holds no file.")
+    return Upload(container, members)

@@ -5,6 +5,7 @@ import secrets
 import tarfile
 import zipfile
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import IO, NamedTuple
 
 from cstd_denoising.formats.containers import BLOCK, Kind, spool
@@ -16,7 +17,8 @@ class Part(NamedTuple):
     content: bytes
 
 
-class Packed(NamedTuple):
+@dataclass(frozen=True)
+class Packed:
     media_type: str
     file: IO[bytes]
     size: int
@@ -26,10 +28,12 @@ class Packed(NamedTuple):
         return {"Content-Type": self.media_type, "Content-Length": str(self.size)}
 
     def blocks(self) -> Iterator[bytes]:
-        with self.file:
-            self.file.seek(0)
-            while block := self.file.read(BLOCK):
-                yield block
+        self.file.seek(0)
+        while block := self.file.read(BLOCK):
+            yield block
+
+    def __del__(self) -> None:
+        self.file.close()
 
 
 def pack(kind: Kind, parts: Iterable[Part]) -> Packed:

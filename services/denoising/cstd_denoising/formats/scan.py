@@ -91,6 +91,7 @@ class Scan(ABC):
     instance: str | None = None
     space: str | None = None
     """Scans can be laid over each other when they have the same."""
+    description = ""
     annotated = False
     padding: tuple[int, int] | None = None
 

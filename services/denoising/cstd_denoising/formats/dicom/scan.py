@@ -63,6 +63,7 @@ class DicomScan(Scan):
         self.dataset = dataset
         self.subject = text(dataset, "PatientID") or None
         self.space = text(dataset, "FrameOfReferenceUID") or text(dataset, "StudyInstanceUID")
+        self.description = text(dataset, "SeriesDescription")
         self.annotated = text(dataset, "BurnedInAnnotation") == "YES"
         self.instance = text(dataset, "SOPInstanceUID") or derived.new_uid(
             hashlib.sha256(content).hexdigest()
