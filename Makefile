@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := services/denoising:services/retrieval:shared:tools
 
-.PHONY: install demo test lint up pack train-bare
+.PHONY: install demo test lint up pack train-bare bench-bare
 
 install: .venv/installed
 
@@ -41,3 +41,6 @@ RUN ?= runs/$(MODEL)
 MINUTES ?= 9
 train-bare:
 	PYTHONPATH=$(SOURCES) $(PYTHON) -m cstd.training runs/pack.npz $(RUN) --model $(MODEL) --minutes $(MINUTES) $(ARGS)
+
+bench-bare:
+	PYTHONPATH=$(SOURCES) $(PYTHON) -m cstd.benchmarks.model

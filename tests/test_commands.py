@@ -10,10 +10,12 @@ import httpx
 import nibabel
 import numpy as np
 import pytest
+from PIL import Image
 
 from cstd.evaluation.files import as_nifti
 from cstd.pair import free_port
-from scans import brain, dicom, error, noisy, noisy_slices, parsed, png, series, zipped
+from cstd.panels import SIDE
+from scans import brain, dicom, error, noisy, noisy_slices, parsed, png, series, write, zipped
 from servers import KEY, Server, wait_for
 
 CSTD = Path(sys.executable).with_name("cstd")
@@ -28,12 +30,6 @@ def cstd(denoiser, client, tmp_path):
         )
 
     return run
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
 
 
 def test_an_export_is_denoised_as_users_have_it_and_resumes(cstd, tmp_path):
@@ -135,3 +131,37 @@ def test_serve_shares_its_library_with_a_private_pair_and_leaves_nothing_behind(
         return False
 
     wait_for(closed)
+
+
+def test_a_preview_has_a_row_for_each_series_and_replaces_no_other_image(cstd, http, tmp_path):
+    http.post("/v1/references", content=dicom(brain(70), "OTHER")).raise_for_status()
+    photo = png(np.zeros((20, 20), np.uint8))
+    write(tmp_path, {"in.zip": zipped([*series(noisy_slices(3)), dicom()]), "photo.png": photo})
+    for _ in range(2):
+        assert cstd("denoise", "in.zip", "-o", "out", "--preview", "seen.png").returncode == 0
+    panels = np.asarray(Image.open(tmp_path / "seen.png")).reshape(2, SIDE, 6, SIDE)[1, 40:]
+    source, denoised = (np.abs(np.diff(panels[:, n].astype(float))).mean() for n in (0, 1))
+    assert denoised < 0.6 * source
+    assert cstd("denoise", "in.zip", "-o", "out", "--preview", "photo.png").returncode == 1
+    assert (tmp_path / "photo.png").read_bytes() == photo
+
+
+def test_a_library_is_backed_up_and_restored(cstd, http, retrieval):
+    http.post("/v1/references", content=dicom(brain())).raise_for_status()
+    assert (
+        "1 references" in cstd("library", "backup", "copy", "--data-dir", retrieval.folder).stdout
+    )
+    assert "1 references" in cstd("library", "restore", "copy", "--data-dir", "new").stdout
+    again = cstd("library", "restore", "copy", "--data-dir", "new")
+    assert (again.returncode, again.stderr.count("\n")) == (1, 1)
+
+
+def test_the_benchmarks_give_every_figure(cstd, tmp_path):
+    write(tmp_path, {f"clean/{n}": dicom(brain(60 + n), str(n % 5)) for n in range(30)})
+    run = cstd("bench", "clean", "--vectors", "1000", "--json")
+    assert run.returncode == 0, run.stderr
+    figures = {line["what"]: line for line in map(json.loads, run.stdout.splitlines())}
+    assert figures["Retrieval: exact nearest neighbour returned"]["value"] == 100
+    assert figures["Overload: answered otherwise"]["value"] == 0
+    series, peer = figures["NIfTI: a slice of 48"], figures["FFDNet's shape, 256²"]
+    assert series["ratio"] == series["value"] / peer["value"]

@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 
+import kubernetes_validate
 import pytest
 import yaml
 
@@ -37,13 +38,14 @@ def test_imports_run_one_way(folder, allowed):
 
 
 @pytest.mark.parametrize(
-    "module", ["cstd.cli", "cstd.bridge.loop", "cstd.batch", "cstd_retrieval.api"]
+    "module", ["cstd.cli", "cstd.bridge.loop", "cstd.preview", "cstd_retrieval.api"]
 )
 def test_torch_is_not_loaded(module):
     assert not loaded_by(module) & {"torch", "nibabel"}
 
 
-def test_training_runs_on_a_bare_host():
+@pytest.mark.parametrize("module", ["cstd.training.__main__", "cstd.benchmarks.model"])
+def test_the_gpu_programs_run_on_a_bare_host(module):
     foreign = {
         "pydantic",
         "pydicom",
@@ -54,7 +56,7 @@ def test_training_runs_on_a_bare_host():
         "faiss",
         "skimage",
     }
-    assert not loaded_by("cstd.training.__main__") & foreign
+    assert not loaded_by(module) & foreign
 
 
 def test_a_missing_extra_is_named(monkeypatch):
@@ -73,3 +75,27 @@ def test_compose_publishes_only_the_denoiser_on_loopback():
         "redis": None,
     }
     assert all("healthcheck" in service for service in default.values())
+
+
+def test_the_kubernetes_manifests_fit_the_schemas_and_each_other():
+    folder = ROOT / "deploy/kubernetes"
+    files = yaml.safe_load((folder / "kustomization.yaml").read_bytes())["resources"]
+    objects = [o for file in files for o in yaml.safe_load_all((folder / file).read_bytes())]
+    for one in objects:
+        kubernetes_validate.validate(one, "1.33", strict=True)
+    pods = {
+        o["spec"]["template"]["metadata"]["labels"]["app"]: o["spec"]["template"]["spec"]
+        for o in objects
+        if "template" in o["spec"]
+    }
+    addresses = set()
+    for service in (o for o in objects if o["kind"] == "Service"):
+        [container], [port] = (
+            pods[service["spec"]["selector"]["app"]]["containers"],
+            service["spec"]["ports"],
+        )
+        assert port["targetPort"] in [p["name"] for p in container["ports"]]
+        assert "readinessProbe" in container
+        addresses.add(f"{service['metadata']['name']}:{port['port']}")
+    called = {e["value"].split("//")[1] for e in pods["denoising"]["containers"][0]["env"]}
+    assert called == addresses - {"denoising:8000"}

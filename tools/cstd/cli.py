@@ -5,7 +5,7 @@ import sys
 import typer
 from pydantic import ValidationError
 
-from cstd.commands import bridge, demo, denoise, evaluate, library, serve, train
+from cstd.commands import bench, bridge, demo, denoise, evaluate, library, serve, train
 from cstd_shared.errors import CstdError, describe
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command()(demo.demo)
 app.command()(train.prepare)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
+app.command()(bench.bench)
 
 
 def main() -> None:

@@ -5,7 +5,10 @@ from typing import Literal
 
 from cstd_shared.errors import Unavailable
 
-MODULES = {"denoising": ("torch", "nibabel"), "all": ("torch", "nibabel", "faiss", "nilearn")}
+MODULES = {
+    "denoising": ("torch", "nibabel"),
+    "all": ("torch", "nibabel", "faiss", "nilearn", "psutil"),
+}
 
 
 def require(extra: Literal["denoising", "all"]) -> None:

@@ -1,0 +1,27 @@
+"""Slices a second through the engine alone. As a program, it runs on a bare GPU host."""
+
+from collections import deque
+
+import numpy as np
+
+from cstd.benchmarks.figures import Figure, typical
+from cstd_denoising.engine import Engine
+from cstd_denoising.network import weights
+from cstd_denoising.network.hardware import best_device, keep_freed_memory
+from cstd_denoising.tasks import Task
+from cstd_denoising.workers import BATCH_PIXELS
+
+
+def model_alone() -> Figure:
+    keep_freed_memory()
+    device = best_device()
+    engine = Engine(weights.load(weights.SHIPPED)[0], device)
+    image, reference = np.random.default_rng(0).random((2, 256, 256), np.float32)
+    count = 16 * BATCH_PIXELS[device.type] // image.size
+    tasks = [Task(image, engine.estimate([image])[0], [reference])] * count
+    rate = 1000 * count / typical(lambda batch: deque(engine.denoise(batch), 0), [tasks] * 4)
+    return Figure(f"The model alone on the {device.type.upper()}, 256²", rate, "slices/s")
+
+
+if __name__ == "__main__":
+    print(*model_alone()[:3])
