@@ -13,6 +13,7 @@ import redis
 from dicomweb_client import DICOMwebClient
 from pydicom import uid
 
+from cstd.bridge.rules import Rules
 from cstd.pair import free_port
 from scans import brain, dicom, identifiers, multipart, noisy_slices, parsed, series
 from servers import KEY, ROOT, Orthanc, Server, isolated_program, redis_server, service, wait_for
@@ -229,3 +230,8 @@ def test_each_image_arrives_once_when_a_part_is_killed_midway(site, part):
     assert sorted(result.InstanceNumber for result in results) == list(range(1, 201))
     assert all("library references" in result.DerivationDescription for result in results)
     wait_for(lambda: all((site.forwarded / f"MR.{r.SOPInstanceUID}").exists() for r in results))
+
+
+def test_an_empty_pattern_in_a_rule_counts_as_left_out(tmp_path):
+    (tmp_path / "rules.toml").write_text('[[rule]]\ndescription = ""\nguide = ""')
+    assert Rules.load(tmp_path / "rules.toml") == Rules.load(None)

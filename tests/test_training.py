@@ -63,7 +63,7 @@ def test_a_pack_keeps_to_its_size_and_needs_subjects(tmp_path):
 
 @given(st.integers(0, 10**6))
 def test_every_batch_is_finite_and_repeatable(pack, number):
-    batches = Batches(pack, 4, held_out=False, own=True, seed=0)
+    batches = Batches(pack, 4, held_out=False, own=0.6, seed=0)
     batch = batches[number]
     assert all(
         t.isfinite().all()
@@ -87,7 +87,7 @@ def test_the_scanner_makes_the_noise_that_it_reports(coils, band, taper, g_facto
     assert error(air.noisy[0] / air.level, 0) == pytest.approx(air.floor or 1, rel=0.04)
 
 
-@pytest.mark.parametrize("name", sorted(set(RECIPES) - {"polish"}))
+@pytest.mark.parametrize("name", sorted(set(RECIPES) - {"polish", "own-images"}))
 def test_each_model_takes_a_step_and_loads(pack, tmp_path, name, monkeypatch):
     monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
     [progress] = loop.train(pack, name, tmp_path, minutes=1e-4)
@@ -98,15 +98,19 @@ def test_each_model_takes_a_step_and_loads(pack, tmp_path, name, monkeypatch):
         next(loop.train(pack, "dncnn" if name == "default" else "default", tmp_path, 1))
 
 
-def test_polishing_moves_the_estimator_and_the_fusions_alone(pack, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("stage", "parts"),
+    [("polish", ("estimator.", "unet.fusions.")), ("own-images", ("first_own.", "unet.own."))],
+)
+def test_a_last_stage_moves_its_own_parts_alone(pack, tmp_path, monkeypatch, stage, parts):
     monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
-    list(loop.train(pack, "polish", tmp_path, 1e-4, weights.SHIPPED))
+    list(loop.train(pack, stage, tmp_path, 1e-4, weights.SHIPPED))
     before, after = (
         weights.load(p)[0].state_dict() for p in (weights.SHIPPED, tmp_path / loop.WEIGHTS)
     )
     moved = {key for key in before if not torch.equal(before[key], after[key])}
-    assert {"estimator.bands.weight", "unet.fusions.0.conv.weight"} <= moved
-    assert all(key.startswith(("estimator.", "unet.fusions.")) for key in moved)
+    assert all(any(key.startswith(part) for key in moved) for part in parts)
+    assert all(key.startswith(parts) for key in moved)
 
 
 def test_training_learns(pack, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from cstd_shared.schemas import DIMENSIONS
 
 KEPT_DIMENSIONS = 384  # A byte each.
 SCANNED = 40_000  # Codes that one search compares, in a library of any size.
-SPARE_CANDIDATES = 48  # Beyond those wanted, for the exact re-ranking to choose from.
+SPARE_CANDIDATES = 32  # Beyond those wanted, for the exact re-ranking to choose from.
 
 
 def matrix(vectors: Sequence[bytes]) -> NDArray[np.float32]:

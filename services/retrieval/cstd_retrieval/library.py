@@ -16,7 +16,7 @@ RENEWED_AT_ONCE = 64
 class Library:
     def __init__(self, folder: Path, exact_up_to: int) -> None:
         self._store = Store(folder)
-        self.upkeep = Upkeep(self._store, exact_up_to)
+        self._upkeep = Upkeep(self._store, exact_up_to)
 
     def add(self, addition: schemas.Addition) -> schemas.Added:
         with self._store.transaction("IMMEDIATE"):
@@ -24,11 +24,11 @@ class Library:
             if self._store.embedder() is None:
                 self._store.switch_to(addition.embedder)
             inserted = [self._store.insert(new, addition.embedder) for new in addition.references]
-        self.upkeep.grew()
+        self._upkeep.grew()
         return schemas.Added(ids=[id_ for id_, _ in inserted], new=sum(new for _, new in inserted))
 
     def search(self, search: schemas.Search) -> schemas.Found:
-        with self.upkeep.index() as index:
+        with self._upkeep.index() as index:
             self._require(search.embedder)
             own = self._store.numbers_of_subject(search.not_subject) if search.not_subject else []
             hits = self._nearest(index, search, own)
@@ -72,7 +72,7 @@ class Library:
             lacking = self._store.lacking(renewal.embedder, RENEWED_AT_ONCE)
             if not lacking and not current:
                 self._store.switch_to(renewal.embedder)
-                self.upkeep.grew()
+                self._upkeep.grew()
             return schemas.Outstanding(pictures={i: self._store.picture(i) for i in lacking})
 
     def _nearest(
@@ -94,7 +94,7 @@ class Library:
         return hits
 
     def _forget(self, numbers: list[int]) -> schemas.Removed:
-        with self.upkeep.index() as index:
+        with self._upkeep.index() as index:
             index.remove(numbers)
         return schemas.Removed(removed=len(numbers))
 

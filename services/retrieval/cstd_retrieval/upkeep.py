@@ -36,7 +36,10 @@ class Upkeep:
         while True:
             with self._store.transaction("DEFERRED"):
                 if self._embedder == self._store.embedder():
+                    last = self._index.last
                     self._catch_up(self._index)
+                    if self._index.last != last:  # It may be another process that added them.
+                        self.grew()
                     yield self._index
                     return
             self._load()
@@ -44,8 +47,7 @@ class Upkeep:
     def grew(self) -> None:
         self._wanted.set()
 
-    def settle(self) -> None:
-        """Does now what is due."""
+    def _settle(self) -> None:
         self._compress()
         with self._store.transaction("DEFERRED"):
             codecs = self._store.codes.codecs()
@@ -62,7 +64,7 @@ class Upkeep:
         while self._wanted.wait():
             self._wanted.clear()
             try:
-                self.settle()
+                self._settle()
             except Exception as error:  # Searches go on with the index that they have.
                 log_fault(error)
 

@@ -11,10 +11,11 @@ from cstd_shared.errors import InvalidInput
 
 
 def _ignoring_case(pattern: object) -> object:
-    return f"(?i){pattern}" if isinstance(pattern, str) else pattern
+    """An empty pattern counts as left out, or an empty `guide` would take any series."""
+    return f"(?i){pattern}" if pattern and isinstance(pattern, str) else pattern or None
 
 
-Pattern = Annotated[re.Pattern[str], BeforeValidator(_ignoring_case)]
+Pattern = Annotated[re.Pattern[str] | None, BeforeValidator(_ignoring_case)]
 
 
 class Facts(NamedTuple):
@@ -34,10 +35,10 @@ class Rule(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    description: Pattern | None = None
-    body_part: Pattern | None = None
-    calling_ae: Pattern | None = None
-    guide: Pattern | None = None
+    description: Pattern = None
+    body_part: Pattern = None
+    calling_ae: Pattern = None
+    guide: Pattern = None
     """The description of the guide, among the study's other series."""
     strength: float = Field(1.0, ge=0, le=1)
     force: bool = False

@@ -45,7 +45,9 @@ def train(
         "runs/default"
     ),
     minutes: Annotated[float, typer.Option(min=0.001, help="The run's whole time budget.")] = 100,
-    model: Literal["default", "polish", "paper", "no-reference", "dncnn", "nafnet"] = "default",
+    model: Literal[
+        "default", "own-images", "polish", "paper", "no-reference", "dncnn", "nafnet"
+    ] = "default",
     start_from: Annotated[
         Path | None, typer.Option(exists=True, help="Weights to fine-tune.")
     ] = None,

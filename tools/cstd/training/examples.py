@@ -22,10 +22,12 @@ from cstd_denoising.network.planes import FARTHEST_SECOND, NEIGHBOURS, Own
 
 CROP = 128
 SLICES_A_STACK = 60  # A longer stack is drawn from no more often than one of this length.
-NEIGHBOUR_SHARE, GUIDE_SHARE, LESION_SHARE = 0.15, 0.24, 0.42
+NEIGHBOUR_SHARE = 0.38  # Of the examples with own images. The others have a guide.
+LESION_SHARE = 0.42
 # Less added noise than this, and the networks would learn to leave the slice's own noise alone.
 OVER_OWN_NOISE = 1.5
 AIR_WEIGHT, LESION_WEIGHT = 0.1, 8.0
+DECOY_WEIGHT = 25.0  # Where only the guide has a lesion. To copy it over would be to invent one.
 
 
 class Example(NamedTuple):
@@ -63,8 +65,9 @@ class Batches(Dataset[Example]):
     """Batch number n is always the same, so a resumed run goes on where it stopped."""
 
     def __init__(
-        self, pack: Pack, size: int, *, held_out: bool, own: bool, seed: int, crop: int = CROP
+        self, pack: Pack, size: int, *, held_out: bool, own: float, seed: int, crop: int = CROP
     ) -> None:
+        """`own` is the share of examples that come with neighbours or a guide."""
         self.pack, self.size, self.own, self.seed = pack, size, own, seed
         self.crop = crop
         self.peaks = [peak(image.astype(np.float32)) for image in pack.images]
@@ -84,9 +87,9 @@ class Batches(Dataset[Example]):
         return batch
 
     def example(self, rng: np.random.Generator) -> Example:
-        kind = rng.random() if self.own else 1
-        stacked = kind < NEIGHBOUR_SHARE and self.with_neighbours[-1] > 0
-        guided = 0 <= kind - NEIGHBOUR_SHARE < GUIDE_SHARE and self.with_guide[-1] > 0
+        kind = rng.random()
+        stacked = kind < NEIGHBOUR_SHARE * self.own and self.with_neighbours[-1] > 0
+        guided = NEIGHBOUR_SHARE * self.own <= kind < self.own and self.with_guide[-1] > 0
         n = _draw(self.with_neighbours if stacked else self.with_guide if guided else self.any, rng)
         guides = [g for g in self.pack.slices["guides"][n] if g >= 0]
         guided |= bool(stacked and guides and rng.random() < 0.3)
@@ -102,12 +105,15 @@ class Batches(Dataset[Example]):
             images[-1] = self._guide(rng.choice(guides), view, rng)
         mask, own_noise = self._survey(n)
         head = view.of(mask) > 127
-        evidence = np.zeros_like(images[0])
+        evidence, healthy = np.zeros_like(images[0]), images[[0, -1]]
         if rng.random() < LESION_SHARE + 0.15 * guided:
             share = 0.5 if guided else 0.7 if stacked else 0.8
             evidence = paint_lesions(
                 images, head & (images[0] > 0.12), lambda: _visibility(share, rng), rng
             )
+
+        in_slice, in_guide = np.abs(images[[0, -1]] - healthy)
+        decoys = guided & (in_slice == 0) & (in_guide > 0.04)
 
         protocol = draw_protocol(rng, OVER_OWN_NOISE * own_noise * min(view.zoom, 1) ** 2)
         scan = acquire(scanned, head, protocol, rng)
@@ -118,6 +124,7 @@ class Batches(Dataset[Example]):
         # To insist on a lesion that the noise hides would teach the network to invent one.
         detectable = (evidence / (3 * protocol.sigma) - 1.3).clip(0, 1)
         weight = AIR_WEIGHT + (1 - AIR_WEIGHT) * head + LESION_WEIGHT * detectable
+        weight += DECOY_WEIGHT * decoys
         return Example(
             _tensor(scan.noisy[:1] / scale),
             _tensor(scan.truth[None] / scale),
@@ -219,7 +226,8 @@ def _visibility(share: float, rng: np.random.Generator) -> NDArray[np.float64]:
     """One lesion's contrast in the slice, its neighbours and its guide. Any may lack it."""
     shown = rng.random(6) < (share, 0.55, 0.55, 0.6, 0.6, 0.6)
     shown[3:5] &= shown[1:3]
-    return np.where(shown, [1, *rng.uniform(0.5, 1.1, 4), rng.uniform(-1, 1.3)], 0)
+    in_guide = rng.uniform(-1 if shown[0] else 0.3, 1.3)
+    return np.where(shown, [1, *rng.uniform(0.5, 1.1, 4), in_guide], 0)
 
 
 def _displaced(image: Pixels, rng: np.random.Generator) -> Pixels:

@@ -69,7 +69,7 @@ def train(
 
     on_gpu = device.type == "cuda"
     size = recipe.batch * (4 if on_gpu else 1)
-    held_out = Batches(pack, size, held_out=True, own=False, seed=0)
+    held_out = Batches(pack, size, held_out=True, own=0, seed=0)
     validation = [held_out[n] for n in range(VALIDATION_BATCHES)]
     batches = DataLoader(
         Batches(
@@ -97,6 +97,7 @@ def train(
         if finished or seconds - saved >= CHECKPOINT_SECONDS:
             saved = seconds
             state = {"name": name, "step": step, "seconds": seconds, "model": model.state_dict()}
+            state["format"] = weights.FORMAT
             state["optimisers"] = [optimiser.state_dict() for optimiser in optimisers]
             torch.save(state, checkpoint.with_suffix(".part"))
             checkpoint.with_suffix(".part").replace(checkpoint)
@@ -125,6 +126,9 @@ def _resume(
     state = torch.load(checkpoint, "cpu")
     if state["name"] != name:
         detail = f"{checkpoint.parent} holds a run of {state['name']}; choose another folder."
+        raise Conflict("other_model", detail)
+    if state.get("format") != weights.FORMAT:
+        detail = f"{checkpoint.parent} is of an earlier cstd; begin a new run with --start-from."
         raise Conflict("other_model", detail)
     model.load_state_dict(state["model"])
     for optimiser, saved in zip(optimisers, state["optimisers"], strict=True):

@@ -47,8 +47,8 @@ class Recipe:
     reference_shares: tuple[float, float] = (0, 0)
     """Of batches, early and late in a run. The others train for an empty library."""
     learns_matching: bool = False
-    own: bool = False
-    """Whether some examples come with neighbouring slices or a guide."""
+    own: float = 0
+    """The share of examples that come with neighbouring slices or a guide."""
     batch: int = 8
     crop: int = CROP
     trains: tuple[str, ...] = ("",)
@@ -59,7 +59,7 @@ class Recipe:
 
 
 _DEFAULT = Recipe(
-    lambda: Cstd(PRESETS["default"]), reference_shares=(0.06, 0.3), learns_matching=True, own=True
+    lambda: Cstd(PRESETS["default"]), reference_shares=(0.06, 0.3), learns_matching=True, own=0.4
 )
 RECIPES = {
     "default": _DEFAULT,
@@ -68,11 +68,19 @@ RECIPES = {
         _DEFAULT,
         reference_shares=(1, 1),
         learns_matching=False,
-        own=False,
+        own=0,
         batch=2,
         crop=224,
         trains=("estimator.", "unet.fusions."),
         pace=0.24,
+        saved_as="default",
+    ),
+    "own-images": replace(
+        _DEFAULT,
+        reference_shares=(0, 0),
+        own=1,
+        trains=("first_own.", "unet.own."),
+        pace=0.5,
         saved_as="default",
     ),
     "paper": Recipe(lambda: Cstd(PRESETS["paper"]), absolute_error, adam, (0.8, 0.8), batch=2),
