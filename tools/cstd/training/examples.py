@@ -27,7 +27,7 @@ LESION_SHARE = 0.42
 # Less added noise than this, and the networks would learn to leave the slice's own noise alone.
 OVER_OWN_NOISE = 1.5
 AIR_WEIGHT, LESION_WEIGHT = 0.1, 8.0
-DECOY_WEIGHT = 25.0  # Where only the guide has a lesion. To copy it over would be to invent one.
+DECOY_WEIGHT = 80.0  # Where only the guide has a lesion. To copy it over would be to invent one.
 
 
 class Example(NamedTuple):
