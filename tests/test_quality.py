@@ -70,10 +70,10 @@ def test_lesions_and_intensities_are_safe_in_real_scans(network, slices, tmp_pat
 @pytest.mark.parametrize(
     ("noise", "least"),
     [
-        ("gaussian:0.05", 31.99),
-        ("gaussian:0.2", 24.60),
-        ("rician:0.1", 27.93),
-        ("scanner:0.1", 25.22),
+        ("gaussian:0.05", 32.07),
+        ("gaussian:0.2", 24.77),
+        ("rician:0.1", 28.06),
+        ("scanner:0.1", 25.47),
     ],
 )
 def test_psnr_holds(network, slices, noise, least):
@@ -130,6 +130,6 @@ def test_a_guide_helps_and_barely_adds_or_erases_a_lesion(data, client, tmp_path
     pairs = list(zip(*(stacks(data, f"ixi/val/*/{c}_1.png") for c in ("T2", "PD")), strict=True))
     own_images.try_guides(results, client, "PD", pairs[:10], {})
     scores = means(results, own_images.GUIDES)
-    assert scores["a clean guide adds (dB)"] > 1.7
-    assert scores[own_images.GUIDE_ONLY] < 8  # Guides stay off by default until it is under 5.
+    assert scores["a clean guide adds (dB)"] > 1.85
+    assert scores[own_images.GUIDE_ONLY] < 6  # Guides stay off by default until it is well under 5.
     assert scores[own_images.TARGET_ONLY] > 90
