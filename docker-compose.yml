@@ -31,6 +31,7 @@ services:
     volumes: [pretrained:/data]
     healthcheck: *ready
     depends_on: [retrieval, redis]
+    stop_grace_period: 10m  # A long series in flight is finished.
 
   retrieval:
     <<: *service
