@@ -15,7 +15,7 @@ START, DENOISE, SERVE, CALL = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md"
 
 def test_the_commands_work_in_order(tmp_path):
     isolated_program("curl")  # For the README's fixed port.
-    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+    for name in ("Makefile", "README.md", "pyproject.toml", "constraints.txt"):
         shutil.copy(ROOT / name, tmp_path)
     # The install that runs this test stands in for a new one, and `make test` only collects.
     (tmp_path / ".venv").mkdir()
