@@ -25,7 +25,6 @@ class Identity(NamedTuple):
 class Series(NamedTuple):
     name: str
     """Its SeriesInstanceUID, or the name of its one file."""
-    patient: str
     members: list[Member]
 
 
@@ -48,5 +47,5 @@ def group(members: Iterable[Member], limits: Limits) -> list[Series]:
         identity = identify(member, limits)
         name = identity.series or member.name
         key = (identity.patient, identity.study, name)
-        found.setdefault(key, Series(name, identity.patient, [])).members.append(member)
+        found.setdefault(key, Series(name, [])).members.append(member)
     return list(found.values())
