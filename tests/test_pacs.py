@@ -235,3 +235,8 @@ def test_each_image_arrives_once_when_a_part_is_killed_midway(site, part):
 def test_an_empty_pattern_in_a_rule_counts_as_left_out(tmp_path):
     (tmp_path / "rules.toml").write_text('[[rule]]\ndescription = ""\nguide = ""')
     assert Rules.load(tmp_path / "rules.toml") == Rules.load(None)
+
+
+def test_a_pattern_that_is_not_text_is_refused():
+    with pytest.raises(ValueError, match="description"):
+        Rules(rule=[{"description": False}])

@@ -12,7 +12,9 @@ from cstd_shared.errors import InvalidInput
 
 def _ignoring_case(pattern: object) -> object:
     """An empty pattern counts as left out, or an empty `guide` would take any series."""
-    return f"(?i){pattern}" if pattern and isinstance(pattern, str) else pattern or None
+    if not isinstance(pattern, str):
+        return pattern
+    return f"(?i){pattern}" if pattern else None
 
 
 Pattern = Annotated[re.Pattern[str] | None, BeforeValidator(_ignoring_case)]
