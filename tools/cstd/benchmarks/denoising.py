@@ -3,6 +3,7 @@
 import secrets
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from os import environ
@@ -41,13 +42,12 @@ def running(pacs_url: str | None) -> Iterator[Bench]:
     settings = {"port": free_port(), "api_key": key, "log_level": "WARNING"}
     settings |= {"redis_url": "", "pacs_url": pacs_url or ""}
     with ExitStack() as stack:
-        folder, pairs = Path(stack.enter_context(TemporaryDirectory())), []
-        [start_ms] = milliseconds(
-            lambda pair: pairs.append(stack.enter_context(pair)), [running_pair(folder, settings)]
-        )
-        client = stack.enter_context(closing(Client(pairs[0].denoising.url, key)))
+        folder, began = Path(stack.enter_context(TemporaryDirectory())), time.perf_counter()
+        service = stack.enter_context(running_pair(folder, settings)).denoising
+        start_ms = 1000 * (time.perf_counter() - began)
+        client = stack.enter_context(closing(Client(service.url, key)))
         client.add_references(scans.series(scans.clean(SERIES), "LIBRARY"))
-        yield Bench(pairs[0].denoising, client, key, folder, start_ms)
+        yield Bench(service, client, key, folder, start_ms)
 
 
 def over_http(bench: Bench) -> Iterator[Figure]:

@@ -30,8 +30,9 @@ def bench(
         typer.Argument(exists=True, help="Clean images of several subjects, to time retrieval."),
     ] = None,
     only: Annotated[list[Part] | None, Option(help="Run just these parts.")] = None,
-    vectors: Annotated[int, Option(min=1000, help="The library's size: 9 KiB of disk each.")] = 10
-    ** 6,
+    vectors: Annotated[
+        int, Option(min=1000, help="The library's size: 9 KiB of disk each.")
+    ] = 1_000_000,
     pacs_url: Annotated[
         str | None, Option(help="A test PACS to time STOW-RS with. It gets simulated scans.")
     ] = None,

@@ -15,9 +15,8 @@ class OwnBranch(nn.Module):
 
     def forward(self, features: Tensor, planes: Tensor) -> Tensor:
         """Amends the UNet's (B, C, H/2, W/2) by (B, planes, H, W), where those are not all 0."""
-        some = (
-            planes[:, :, 0, 0].any(1).nonzero()[:, 0]
-        )  # An image that is there has an even plane.
+        # One pixel tells, since an image that is there has an even plane.
+        some = planes[:, :, 0, 0].any(1).nonzero()[:, 0]
         if len(some) == len(planes):
             return features + self._change(features, planes)
         if len(some):
