@@ -24,7 +24,10 @@ class SqueezeExcite(nn.Module):
         """(B, C, H, W) to the same."""
         rows, columns = (math.ceil(side / self.tile) for side in x.shape[2:])
         gate = self.gate(F.adaptive_avg_pool2d(x, (rows, columns)))
-        return x * (gate if rows == columns == 1 else F.interpolate(gate, x.shape[2:]))
+        # Whole rows are copied and multiplied far faster than single positions.
+        bands = F.interpolate(gate, (rows, x.shape[3])).permute(0, 2, 3, 1).contiguous()
+        band = torch.arange(x.shape[2], device=x.device) * rows // x.shape[2]
+        return x * bands.index_select(1, band).permute(0, 3, 1, 2)
 
 
 class Fusion(nn.Module):

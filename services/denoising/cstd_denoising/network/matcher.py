@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 SCORES_AT_ONCE = {"cpu": 1 << 21, "cuda": 1 << 28}  # The whole matrix would be 1 GiB at 512².
+RUN = 64
 
 
 def match(query: Tensor, keys: Tensor, patch: int, stride: int) -> tuple[Tensor, Tensor]:
@@ -20,9 +21,10 @@ def match(query: Tensor, keys: Tensor, patch: int, stride: int) -> tuple[Tensor,
     with torch.no_grad():
         places = torch.arange(k.shape[1], device=k.device).view(-1, *keys.shape[3:])
         tried = places[:, ::stride, ::stride].flatten()
+        tried = F.pad(tried, (0, -len(tried) % RUN))  # With the first place again.
         rows = max(1, SCORES_AT_ONCE[k.device.type] // (batch * len(tried)))
         columns = k[:, tried].mT.contiguous()
-        index = tried[torch.cat([(b @ columns).max(-1).indices for b in q.split(rows, 1)], 1)]
+        index = tried[torch.cat([_argmax(b @ columns) for b in q.split(rows, 1)], 1)]
         if stride > 1:
             around = F.unfold(F.pad(places[:, None].double(), (1,) * 4, "replicate"), 3).mT
             near = around.flatten(0, 1).long()[index]
@@ -50,6 +52,14 @@ def transfer(values: list[Tensor], index: Tensor) -> list[Tensor]:
         blocks = mean.view(batch, height, width, s, s, channels).transpose(2, 3)
         transferred.append(blocks.reshape(batch, height * s, width * s, -1).permute(0, 3, 1, 2))
     return transferred
+
+
+def _argmax(scores: Tensor) -> Tensor:
+    """Along the last axis, in two rounds, since a maximum is vectorised and its index is not."""
+    runs = scores.unflatten(-1, (-1, RUN))
+    within = runs.amax(-2).max(-1).indices
+    column = runs.gather(-1, within[..., None, None].expand(*runs.shape[:-1], 1))[..., 0]
+    return column.max(-1).indices * RUN + within
 
 
 def _taken(rows: Tensor, index: Tensor) -> Tensor:
