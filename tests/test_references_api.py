@@ -5,12 +5,19 @@ import socket
 import numpy as np
 import pytest
 import redis
+import torch
 from PIL import Image, ImageDraw
+from safetensors.torch import load_file
+from torchvision.models import resnet50
 
 from cstd_denoising import cache
+from cstd_denoising.formats.containers import Member
+from cstd_denoising.network.extractor import imagenet_input
 from cstd_denoising.options import Options
+from cstd_denoising.pretrained import RESNET50, pretrained
+from cstd_denoising.resnet import ResNet50
 from cstd_shared.errors import NotFound
-from scans import brain, dicom, error, noisy, npy, parsed, png, zipped
+from scans import brain, dicom, error, noisy, noisy_slices, npy, parsed, png, series, zipped
 from servers import redis_server, service, wait_for
 
 
@@ -35,6 +42,27 @@ def test_the_nearest_slice_of_another_patient_is_used(http, client):
     assert [hits[0]["id"], len(hits)] == [*ids[88], 3]
     named = client.denoise(source, Options(reference=",".join(ids[40] + ids[115])))
     assert named.references == ids[40] + ids[115]
+
+
+@pytest.mark.parametrize(("spacing", "asked"), [(1, [1, 1, 1]), (5, [0, 1, 2])])
+def test_slices_that_lie_close_share_a_search(http, client, spacing, asked):
+    levels = (40, 88, 115)
+    ids = [add(http, dicom(brain(level), f"P{level}"))["ids"] for level in levels]
+    files = series([noisy(brain(level), 0.01) for level in levels], spacing)
+    members = [Member(str(n), content.__bytes__) for n, content in enumerate(files)]
+    found = [entry.references for entry, _ in client.denoise_series(members)]
+    assert found == [ids[n] for n in asked]
+
+
+def test_the_embedding_is_torchvisions_resnet50():
+    weights, theirs = load_file(pretrained(RESNET50)), resnet50().eval()
+    theirs.load_state_dict(weights)
+    theirs.fc = torch.nn.Identity()
+    images = imagenet_input(torch.from_numpy(np.stack(noisy_slices(3, (64, 64))))[:, None])
+    ours = ResNet50(weights)
+    with torch.inference_mode():
+        for batch in (images[:1], images):
+            torch.testing.assert_close(ours(batch), theirs(batch), atol=1e-3, rtol=1e-3)
 
 
 def test_a_reference_is_stored_once_and_can_be_removed(http, client):

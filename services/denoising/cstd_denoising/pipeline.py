@@ -70,7 +70,8 @@ class Pipeline:
         plan = self.plan(members, guide, options, timing)
         yield from plan.rejected
         frames = (frame for scan in plan.scans.values() for frame in scan.frames)
-        results = self.engine.denoise(self.tasks(plan, frames))
+        tasks = self.tasks(plan, frames)
+        results = self.engine.denoise(tasks) if options.strength else ((t, t.image) for t in tasks)
         for member, scan in plan.scans.items():
             entry = _entry(member, scan, plan)
             if options.output == "noise":
@@ -83,7 +84,7 @@ class Pipeline:
             for frame in scan.frames:
                 with timing("network"):
                     task, denoised = next(results)
-                    if options.strength > 0 and denoised is not task.image:
+                    if denoised is not task.image:
                         frame.write(blend(task.image, denoised, options.strength), stored)
                 for kind, others in task.drew_on.items():
                     drew_on[kind] += others
@@ -123,7 +124,7 @@ class Pipeline:
                     surroundings[frame] = Surroundings(
                         noise, neighbours, named or echoes.get(stack)
                     )
-        references = self.finder.choose(frames, options, timing)
+        references = self.finder.choose(stacks, options, timing)
         return Plan(scans, rejected, stacks, surroundings, references)
 
     def tasks(self, plan: Plan, frames: Iterable[Frame]) -> Iterator[FrameTask]:

@@ -13,11 +13,13 @@ from cstd_denoising.intensity import Pixels
 from cstd_denoising.options import Options
 from cstd_denoising.reports import RetrievalStatus
 from cstd_denoising.retrieval import Retrieval
+from cstd_denoising.stacks import Stack
 from cstd_denoising.timing import Timing
 from cstd_shared import schemas
 from cstd_shared.errors import Conflict, Unavailable
 from cstd_shared.logs import log
 
+SLAB = 5.0  # Millimetres. Slices this close look alike to the embedder, and share one search.
 SERIES = Counter("cstd_series", "Series, by whether they had references or why not.", ["retrieval"])
 
 
@@ -39,28 +41,31 @@ class Finder:
     count: int
     worker: Executor
 
-    def choose(self, frames: Sequence[Frame], options: Options, timing: Timing) -> Chosen:
+    def choose(self, stacks: Sequence[Stack], options: Options, timing: Timing) -> Chosen:
         """For all of a series or for none of it, so that its slices are treated alike."""
-        chosen = self._choose(frames, options, timing)
+        chosen = self._choose(stacks, options, timing)
         SERIES.labels(chosen.status).inc()
         return chosen
 
-    def _choose(self, frames: Sequence[Frame], options: Options, timing: Timing) -> Chosen:
+    def _choose(self, stacks: Sequence[Stack], options: Options, timing: Timing) -> Chosen:
         if options.reference == "none" or options.output == "noise":
             return Chosen("off")
         if options.reference != "auto":
             ids = options.reference.split(",")
             with timing("retrieve"):
                 pictures = {id_: self.retrieval.picture(id_) for id_ in ids}
-            return Chosen("used", dict.fromkeys(frames, ids), pictures)
+            return Chosen("used", {f: ids for stack in stacks for f in stack.frames}, pictures)
+        slabs = [slab for stack in stacks for slab in stack.slabs(SLAB)]
+        middles = [slab[len(slab) // 2] for slab in slabs]
         try:
-            found = self.search(frames, self.count, timing, with_pictures=True)
+            found = self.search(middles, self.count, timing, with_pictures=True)
         except (Unavailable, Conflict) as error:
             log.warning("No references: %s", error)
             if options.require_retrieval:
                 raise Unavailable(error.code, error.detail) from error
             return Chosen("unavailable")
-        nearest = {f: [hit.id for hit in hits] for f, hits in zip(frames, found.hits, strict=True)}
+        pairs = zip(slabs, found.hits, strict=True)
+        nearest = {frame: [hit.id for hit in hits] for slab, hits in pairs for frame in slab}
         return Chosen("used" if found.pictures else "empty", nearest, found.pictures)
 
     def search(

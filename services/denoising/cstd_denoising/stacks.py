@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +47,14 @@ class Stack:
         """Each frame's first pixel in `axes`, from the first frame's."""
         offsets: NDArray[np.float64] = self.geometries[:, 0] - self.geometries[0, 0]
         return offsets @ np.linalg.inv(self.axes)
+
+    def slabs(self, thickness: float) -> list[list[Frame]]:
+        """Runs of frames that lie less than `thickness` millimetres apart."""
+        if len(self.frames) == 1:
+            return [self.frames]
+        places = (self.coordinates[:, 0] + SAME_PLACE) // thickness
+        runs = groupby(zip(places, self.frames, strict=True), itemgetter(0))
+        return [[frame for _, frame in run] for _, run in runs]
 
     def neighbours(self, n: int) -> list[Neighbour | None]:
         return [self._neighbour(n, n + step) for step in NEIGHBOURS]
