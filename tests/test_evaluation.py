@@ -2,6 +2,7 @@ import csv
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from typer.testing import CliRunner
 
 from cstd.cli import app
@@ -9,6 +10,7 @@ from cstd.evaluation import paper
 from cstd.evaluation.metrics import over_subjects, psnr
 from cstd.evaluation.results import Results
 from cstd.evaluation.tid import tid
+from cstd_denoising.intensity import peak
 from scans import brain, error, noisy, npy
 
 
@@ -28,11 +30,18 @@ def test_tid_is_better_with_a_better_database():
     assert near < far < error(image, clean)
 
 
-def test_half_the_noise_is_worth_four_averages(tmp_path):
-    clean, results = brain(shape=(220, 200)) / 2, Results(tmp_path)
-    scans = clean + 0.04 * np.random.default_rng(0).standard_normal((3, 6, *clean.shape))
-    scans[..., :4, :] = clean[:4] = 1
-    methods = {"halved": lambda case: (case.noisy + clean) / 2}
+@pytest.mark.parametrize("drift", [0, 0.6])
+def test_half_the_noise_is_worth_four_averages(tmp_path, drift):
+    still, results = brain(shape=(220, 200)) / 2, Results(tmp_path)
+    still[10:30, 10:30] = 1
+    cleans = np.stack([ndimage.shift(still, (n * drift, 0)) for n in range(3)])
+    scans = cleans[:, None] + 0.04 * np.random.default_rng(0).standard_normal((3, 6, *still.shape))
+    cleans /= peak(scans)
+
+    def halved(case):
+        return (case.noisy + min(cleans, key=lambda clean: error(clean, case.noisy))) / 2
+
+    methods = {"halved": halved}
     paper.real_repetitions(results, scans.astype(np.float32), methods)
     worth = [cell[""][0] for cell in results.tables[paper.AVERAGES]["halved"].values()]
     assert worth == pytest.approx([4] * 3, rel=0.1)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy import ndimage
+from scipy import fft, ndimage
+from skimage.registration import phase_cross_correlation
 
 from cstd.evaluation.cases import Case, Method, Slice, central, parse_noise
 from cstd.evaluation.methods import Network
@@ -69,14 +70,11 @@ def vary_references(
 
 
 def real_repetitions(results: Results, scans: Pixels, methods: Mapping[str, Method]) -> None:
-    """Experiment 4, on (repetitions, slices, H, W): each repetition is judged by the others.
-
-    Motion between repetitions counts as error, most of all for the first and the last.
-    """
+    """Experiment 4, on (repetitions, slices, H, W): each repetition is judged by the others."""
     scans = scans[:, central(scans[0], 6)] / np.float32(peak(scans))
     for n in range(len(scans)):
         sums: dict[str, Pixels] = {}
-        for repeats in scans.swapaxes(0, 1):
+        for repeats in (_aligned(repeats, n) for repeats in scans.swapaxes(0, 1)):
             mean, inside = repeats.mean(0), _unclipped_brain(repeats)
             variance = float(repeats[:, inside].var(0, ddof=1).mean())
             others = np.delete(repeats, n, 0)
@@ -92,6 +90,22 @@ def real_repetitions(results: Results, scans: Pixels, methods: Mapping[str, Meth
         for name, (noise, error) in sums.items():
             results.add(AVERAGES, name, f"repetition {n + 1}", "", noise / error)
     results.panel("repetitions", [{"one": case.noisy, **outputs, f"mean of {len(scans)}": mean}])
+
+
+def _aligned(repeats: Pixels, to: int) -> Pixels:
+    """A drift of a third of a pixel would count for as much error as a denoiser leaves.
+
+    The shift is made in k-space, since to interpolate would smooth the noise.
+    """
+    spectra = fft.fft2(repeats)
+    for spectrum in spectra:
+        shift, *_ = phase_cross_correlation(
+            spectra[to], spectrum, upsample_factor=50, space="fourier", normalization=None
+        )
+        spectrum[...] = ndimage.fourier_shift(spectrum, shift)
+    aligned: Pixels = fft.ifft2(spectra).real
+    aligned[to] = repeats[to]
+    return aligned
 
 
 def _unclipped_brain(repeats: Pixels) -> Mask:
