@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from selenium.common.exceptions import TimeoutException, WebDriverException
 from selenium.webdriver import ActionChains, Chrome, ChromeOptions, ChromeService, Keys
+from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
@@ -144,6 +145,24 @@ def test_a_folder_is_reviewed_from_the_keyboard_and_downloaded(page, http, clien
     assert results.keys() == files.keys()
     assert len(entries) == 6
     assert "strength 0.5" in parsed(results["exam/Å/5"]).DerivationDescription
+
+
+def test_the_wheel_turns_slices_and_a_drag_windows_or_divides(page, tmp_path):
+    write(tmp_path, {f"{n}.dcm": content for n, content in enumerate(series(noisy_slices(3)))})
+    page.choose(*tmp_path.glob("*.dcm"))
+    page.until(page.one("#download").is_enabled)
+    stage, handle = page.one("#stage"), page.one("#handle")
+    ActionChains(page, 0).scroll_from_origin(ScrollOrigin.from_element(stage), 0, 50).perform()
+    page.reads("#slice-value", "3 / 3")
+
+    before, divider = page.pixels("canvas"), handle.location["x"]
+    aside = ActionChains(page, 0).move_to_element_with_offset(stage, 100, -50)
+    aside.click_and_hold().move_by_offset(0, 200).release().perform()
+    assert page.pixels("canvas").mean() < 0.8 * before.mean()
+    ActionChains(page, 0).double_click().perform()
+    assert np.array_equal(page.pixels("canvas"), before)
+    ActionChains(page, 0).drag_and_drop_by_offset(handle, -120, 0).perform()
+    page.until(lambda: handle.location["x"] == pytest.approx(divider - 120, abs=3))
 
 
 def test_a_dropped_file_that_is_passed_over_can_be_forced(page, client, tmp_path):
