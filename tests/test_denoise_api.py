@@ -219,9 +219,9 @@ def test_a_wrong_guide_is_refused(http, attributes, code):
     assert http.post("/v1/denoise?guide=1.3", content=body).json()["code"] == code
 
 
-def test_echoes_guide_each_other_only_when_asked(client):
+def test_echoes_guide_each_other_unless_told_not_to(client):
     shared = identifiers()
     files = {str(echo): dicom(noisy(CLEAN, seed=echo), EchoTime=echo, **shared) for echo in (9, 90)}
     members = [Member(name, content.__bytes__) for name, content in files.items()]
-    for options, drew_on in ((Options(guide="echo"), ["guide"]), (Options(), [])):
+    for options, drew_on in ((Options(), ["guide"]), (Options(guide="none"), [])):
         assert [e.drew_on for e, _ in client.denoise_series(members, options)] == [drew_on] * 2

@@ -10,6 +10,7 @@ from torchvision.models import vgg16
 
 from cstd_denoising.engine import Engine
 from cstd_denoising.network import matcher, weights
+from cstd_denoising.network.blocks import Residual
 from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import References
 from cstd_denoising.network.extractor import VggExtractor, imagenet_input
@@ -38,7 +39,7 @@ def naive_transfer(value, index, scale):
     return F.fold(chosen, [side * scale for side in index.shape[1:]], **window) / 9
 
 
-@given(sides, sides, sides, sides, st.integers(1, 3), st.sampled_from([1, 3]))
+@given(sides, sides, sides, sides, st.integers(1, 4), st.sampled_from([1, 3]))
 def test_matching_and_transfer_equal_the_unfolded_version(h, w, rows, columns, count, patch):
     torch.manual_seed(0)
     query, keys = torch.randn(2, 5, h, w), torch.randn(2, count, 5, rows, columns)
@@ -173,14 +174,25 @@ def test_cuda_agrees_with_the_cpu():
 
 
 @pytest.mark.parametrize("name", PRESETS)
-def test_format_1_weights_compute_what_they_did(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("version", "planes", "blocks"), [("1", 8, (0, 1, 2, 2)), ("2", 14, (0, 1, 3, 5))]
+)
+def test_earlier_weights_compute_what_they_did(
+    name, version, planes, blocks, tmp_path, monkeypatch
+):
     torch.manual_seed(0)
-    preset = replace(PRESETS[name], blocks=(0, 1, 2, 2)) if name == "default" else PRESETS[name]
-    with monkeypatch.context() as first:
+    preset = PRESETS[name]
+    if name == "default":
+        preset = replace(
+            preset, block=Residual, widths=(16, 48, 64, 96), blocks=blocks, own_blocks=2
+        )
+    with monkeypatch.context() as then:
         for module in ("cstd", "unet"):
-            first.setattr(f"cstd_denoising.network.{module}.OWN_PLANES", 8)
-        first.setattr(weights, "FORMAT", "1")
-        first.setattr("cstd_denoising.network.cstd.own_planes", lambda *x: own_planes(*x)[:, :8])
+            then.setattr(f"cstd_denoising.network.{module}.OWN_PLANES", planes)
+        then.setattr(weights, "FORMAT", version)
+        then.setattr(
+            "cstd_denoising.network.cstd.own_planes", lambda *x: own_planes(*x)[:, :planes]
+        )
         old = Cstd(preset)
         for parameter in old.parameters():
             torch.nn.init.normal_(parameter, std=0.02)

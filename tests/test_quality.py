@@ -51,7 +51,7 @@ def check_safety(slices, network, folder):
     results = Results(folder)
     safety.check_safety(results, slices, network)
     scores = means(results, safety.SAFETY)
-    assert scores[safety.SMALL_LESION] > 78
+    assert scores[safety.SMALL_LESION] > 80
     assert scores[safety.REFERENCE_LESION] < 2
     assert scores[safety.CLEAN] > 36
     assert abs(scores[safety.TISSUE]) < 1
@@ -130,6 +130,6 @@ def test_a_guide_helps_and_barely_adds_or_erases_a_lesion(data, client, tmp_path
     pairs = list(zip(*(stacks(data, f"ixi/val/*/{c}_1.png") for c in ("T2", "PD")), strict=True))
     own_images.try_guides(results, client, "PD", pairs[:10], {})
     scores = means(results, own_images.GUIDES)
-    assert scores["a clean guide adds (dB)"] > 1.85
-    assert scores[own_images.GUIDE_ONLY] < 6  # Guides stay off by default until it is well under 5.
+    assert scores["a clean guide adds (dB)"] > 1.9
+    assert scores[own_images.GUIDE_ONLY] < 5
     assert scores[own_images.TARGET_ONLY] > 90

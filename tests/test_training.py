@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
 
 from cstd.evaluation.methods import Network
 from cstd.training import loop
@@ -87,7 +88,7 @@ def test_the_scanner_makes_the_noise_that_it_reports(coils, band, taper, g_facto
     assert error(air.noisy[0] / air.level, 0) == pytest.approx(air.floor or 1, rel=0.04)
 
 
-@pytest.mark.parametrize("name", sorted(set(RECIPES) - {"polish", "own-images"}))
+@pytest.mark.parametrize("name", sorted(set(RECIPES) - {"polish", "own-images", "large-crops"}))
 def test_each_model_takes_a_step_and_loads(pack, tmp_path, name, monkeypatch):
     monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
     [progress] = loop.train(pack, name, tmp_path, minutes=1e-4)
@@ -100,7 +101,11 @@ def test_each_model_takes_a_step_and_loads(pack, tmp_path, name, monkeypatch):
 
 @pytest.mark.parametrize(
     ("stage", "parts"),
-    [("polish", ("estimator.", "unet.fusions.")), ("own-images", ("first_own.", "unet.own."))],
+    [
+        ("polish", ("estimator.", "unet.fusions.")),
+        ("own-images", ("first_own.", "unet.own.")),
+        ("large-crops", ("first", "unet.")),
+    ],
 )
 def test_a_last_stage_moves_its_own_parts_alone(pack, tmp_path, monkeypatch, stage, parts):
     monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
@@ -111,6 +116,16 @@ def test_a_last_stage_moves_its_own_parts_alone(pack, tmp_path, monkeypatch, sta
     moved = {key for key in before if not torch.equal(before[key], after[key])}
     assert all(any(key.startswith(part) for key in moved) for part in parts)
     assert all(key.startswith(parts) for key in moved)
+
+
+def test_an_estimator_that_comes_alone_is_held_fixed(pack, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
+    given = {k: v for k, v in load_file(weights.SHIPPED).items() if k.startswith("estimator.")}
+    save_file(given, tmp_path / "estimator")
+    list(loop.train(pack, "default", tmp_path, 1e-4, tmp_path / "estimator"))
+    trained = load_file(tmp_path / loop.WEIGHTS)
+    assert all(torch.equal(trained[key], tensor) for key, tensor in given.items())
+    assert trained["unet.last.weight"].any()
 
 
 def test_training_learns(pack, tmp_path, monkeypatch):

@@ -49,7 +49,7 @@ class Engine:
             yield task, denoised.clip(min=0) if image.min() >= 0 else denoised
 
     def noise_map(self, task: Task) -> Pixels:
-        [level] = _arrays(Batch([task], self._device).noise().level, task.image.shape)
+        [(_, level)] = self.workers.map(self._levels, [task], _size)
         return level * np.float32(task.noise.peak)
 
     def attention(self, task: Task) -> Pixels | None:
@@ -81,6 +81,9 @@ class Engine:
             )
             for n, image in enumerate(images)
         ]
+
+    def _levels(self, tasks: Sequence[Task]) -> list[Pixels]:
+        return _arrays(Batch(tasks, self._device).noise().level, tasks[0].image.shape)
 
     def _changes(self, tasks: Sequence[Task]) -> list[Pixels]:
         alike = groupby(tasks, lambda task: [reference.shape for reference in task.references])

@@ -34,10 +34,10 @@ class Options(BaseModel):
         True, description="Draw on the adjacent slices of a series.", examples=[False]
     )
     guide: str = Field(
-        "none",
+        "echo",
         min_length=1,
         description="Another series of the patient to draw on: its SeriesInstanceUID, or its name "
-        "in the archive. `echo` takes the other echo of a multi-echo series.",
+        "in the archive. `echo` takes the other echo of a multi-echo series; `none` nothing.",
         examples=["pd.nii.gz"],
     )
     force: bool = Field(

@@ -2,18 +2,17 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
 
 import torch
 
+from cstd_denoising.network.hardware import CORES, lanes
 from cstd_shared.errors import Unavailable
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 BATCH_PIXELS = {"cpu": 2 * 256 * 256, "cuda": 64 * 256 * 256}  # A CPU's batch fits its cache.
-CORES = torch.get_num_threads()  # Read once, since `_lanes` changes what a new thread is told.
 MOST_LANES = 8  # More would queue for Python's lock.
 LANE_PIXELS = 640 * 640  # A larger slice keeps all cores busy, and several would crowd memory.
 
@@ -24,8 +23,8 @@ class Workers:
     def __init__(self, device: torch.device) -> None:
         self._batch_pixels = BATCH_PIXELS[device.type]
         self._count = min(CORES, MOST_LANES) if device.type == "cpu" else 1
-        self.whole = _lanes(1, CORES)
-        self._shared = _lanes(self._count, CORES // self._count) if self._count > 1 else self.whole
+        self.whole = lanes(1)
+        self._shared = lanes(self._count) if self._count > 1 else self.whole
 
     def map(
         self,
@@ -48,16 +47,6 @@ class Workers:
             started.extend(islice(starting, 1))
             batch, results = started.popleft()
             yield from zip(batch, results.result(), strict=True)
-
-
-def _lanes(count: int, cores: int) -> ThreadPoolExecutor:
-    """Threads that each use some cores. On a slice of its own a core never waits for another."""
-
-    def start() -> None:
-        torch.get_num_threads()  # A thread's first call would undo the setting.
-        torch.set_num_threads(cores)
-
-    return ThreadPoolExecutor(count, initializer=start)
 
 
 def _within_memory(

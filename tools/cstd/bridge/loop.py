@@ -88,7 +88,7 @@ class Bridge:
         options = Options(
             strength=rule.strength,
             force=rule.force,
-            guide=guide.uid if guide else "none",
+            guide=guide.uid if guide else "echo",
             require_retrieval=True,
         )
         files = self.orthanc.files(series) + (self.orthanc.files(guide) if guide else [])

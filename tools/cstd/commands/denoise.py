@@ -25,7 +25,7 @@ def denoise(
     guide: Annotated[
         Path | None, typer.Option(exists=True, help="Another series of the same patient.")
     ] = None,
-    echoes: Annotated[bool, typer.Option("--echoes", help="Let echoes guide each other.")] = False,
+    echoes: Annotated[bool, typer.Option(help="Let echoes guide each other.")] = True,
     neighbours: Annotated[bool, typer.Option(help="Draw on adjacent slices.")] = True,
     force: Annotated[
         bool, typer.Option("--force", help="Take lossy or vendor-denoised DICOM.")

@@ -46,7 +46,7 @@ def train(
     ),
     minutes: Annotated[float, typer.Option(min=0.001, help="The run's whole time budget.")] = 100,
     model: Literal[
-        "default", "own-images", "polish", "paper", "no-reference", "dncnn", "nafnet"
+        "default", "own-images", "large-crops", "polish", "paper", "no-reference", "dncnn", "nafnet"
     ] = "default",
     start_from: Annotated[
         Path | None, typer.Option(exists=True, help="Weights to fine-tune.")

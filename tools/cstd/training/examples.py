@@ -20,14 +20,15 @@ from cstd_denoising.masks import head_mask
 from cstd_denoising.network.noise import Noise
 from cstd_denoising.network.planes import FARTHEST_SECOND, NEIGHBOURS, Own
 
-CROP = 128
+CROP = 96
+LARGE_MATRIX = 256
 SLICES_A_STACK = 60  # A longer stack is drawn from no more often than one of this length.
 NEIGHBOUR_SHARE = 0.38  # Of the examples with own images. The others have a guide.
 LESION_SHARE = 0.42
 # Less added noise than this, and the networks would learn to leave the slice's own noise alone.
 OVER_OWN_NOISE = 1.5
 AIR_WEIGHT, LESION_WEIGHT = 0.1, 8.0
-DECOY_WEIGHT = 80.0  # Where only the guide has a lesion. To copy it over would be to invent one.
+DECOY_WEIGHT = 120.0  # Where only the guide has a lesion. To copy it over would be to invent one.
 
 
 class Example(NamedTuple):
@@ -144,10 +145,10 @@ class Batches(Dataset[Example]):
 
     def _view(self, n: int, rng: np.random.Generator) -> View:
         # Shrinking gives sharper and cleaner targets, and large matrices have room for it.
-        shrink = 0.45 if min(self.pack.images[n].shape) > 2 * self.crop else 0.14
+        shrink = 0.45 if min(self.pack.images[n].shape) > LARGE_MATRIX else 0.14
         zooms = [rng.uniform(0.4, 0.9), rng.uniform(1.1, 2.2), 1]
         zoom = rng.choice(zooms, p=[shrink, 0.1, 0.9 - shrink])
-        turns = int(rng.integers(4)) if rng.random() < 0.4 else 0
+        turns = int(rng.integers(4)) if rng.random() < 0.2 else 0
         return View((rng.random(), rng.random()), zoom, turns, rng.random() < 0.5, self.crop)
 
     def _survey(self, n: int) -> tuple[NDArray[np.uint8], float]:

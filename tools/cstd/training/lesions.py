@@ -21,7 +21,7 @@ def paint_lesions(
     """
     evidence = np.zeros(images.shape[1:], np.float32)
     places = np.flatnonzero(tissue)
-    for place in rng.choice(places, rng.integers(3, 19)) if places.size else ():
+    for place in rng.choice(places, rng.integers(2, tissue.size // 800)) if places.size else ():
         radius = rng.uniform(1.2, 4) if rng.random() < 0.9 else rng.uniform(4, 12)
         row, column = divmod(int(place), tissue.shape[1])
         reach = int(2 * radius) + 2

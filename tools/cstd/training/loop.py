@@ -2,33 +2,30 @@
 
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader
 
 from cstd.training.examples import Batches, Example
-from cstd.training.losses import estimation_error, matching_error
 from cstd.training.pack import Pack
 from cstd.training.recipes import RECIPES, Recipe
+from cstd.training.step import Gradients, descend, gradients
 from cstd_denoising.network import weights
-from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import Denoiser, References
-from cstd_denoising.network.hardware import best_device, has_bfloat16, keep_freed_memory
-from cstd_denoising.network.noise import Noise
+from cstd_denoising.network.hardware import CORES, best_device, keep_freed_memory, lanes
 from cstd_shared.errors import Conflict
 
 CHECKPOINT, WEIGHTS = "checkpoint.pt", "weights.safetensors"
 CHECKPOINT_SECONDS = 60
 WARM_UP_STEPS = 100
 DECAY_SHARE = 0.9  # Of the budget, over which the learning rate falls to 0.
-LATE = 0.8  # Of the budget.
-TOLD_SHARE = 0.35  # Of examples, which get the true noise, as when a user states sigma.
+LANES = 2  # Batches to a step on a CPU, where they run side by side.
 VALIDATION_BATCHES = 6
 
 
@@ -49,14 +46,13 @@ def train(
 
     `start_from` holds weights of this model, or VGG's for the paper's extractor.
     """
-    recipe, device = RECIPES[name], best_device()
+    recipe, device, budget = RECIPES[name], best_device(), 60 * minutes
     keep_freed_memory()
     torch.manual_seed(0)
     model = recipe.build().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if start_from is not None:
-        _start_from(start_from, model)
+    fixed = () if start_from is None else _start_from(start_from, model)
     for key, parameter in model.named_parameters():
-        parameter.requires_grad_(key.startswith(recipe.trains))
+        parameter.requires_grad_(key.startswith(recipe.trains) and not key.startswith(fixed))
     optimisers = recipe.optimisers(model)
     rates = [group["lr"] for optimiser in optimisers for group in optimiser.param_groups]
     checkpoint = run / CHECKPOINT
@@ -71,30 +67,20 @@ def train(
     size = recipe.batch * (4 if on_gpu else 1)
     held_out = Batches(pack, size, held_out=True, own=0, seed=0)
     validation = [held_out[n] for n in range(VALIDATION_BATCHES)]
-    batches = DataLoader(
-        Batches(
-            pack,
-            size,
-            held_out=False,
-            own=recipe.own,
-            seed=1 if start_from is None else zlib.crc32(start_from.read_bytes()),
-            crop=recipe.crop,
-        ),
-        batch_size=None,
-        sampler=range(step, 1 << 40),
-        num_workers=max(torch.get_num_threads() - 2, 1) if on_gpu else 0,
+    seed = 1 if start_from is None else zlib.crc32(start_from.read_bytes())
+    batches = Batches(pack, size, held_out=False, own=recipe.own, seed=seed, crop=recipe.crop)
+    stepper = _gpu_steps if on_gpu else _cpu_steps
+    steps = stepper(
+        batches, step, lambda b: gradients(model, recipe, _to(device, b), step, seconds / budget)
     )
-    if seconds >= 60 * minutes:
-        return
     began, saved = time.monotonic() - seconds, seconds
-    for batch in batches:
-        pace = min((step + 1) / WARM_UP_STEPS, 1, (1 - seconds / (60 * minutes)) / DECAY_SHARE)
+    while seconds < budget:
+        pace = min((step + 1) / WARM_UP_STEPS, 1, (1 - seconds / budget) / DECAY_SHARE)
         for group, rate in zip(groups, rates, strict=True):
             group["lr"] = rate * recipe.pace * pace
-        _step(model, recipe, optimisers, _to(device, batch), step, seconds / (60 * minutes))
+        descend(model, optimisers, next(steps))
         step, seconds = step + 1, time.monotonic() - began
-        finished = seconds >= 60 * minutes
-        if finished or seconds - saved >= CHECKPOINT_SECONDS:
+        if seconds >= budget or seconds - saved >= CHECKPOINT_SECONDS:
             saved = seconds
             state = {"name": name, "step": step, "seconds": seconds, "model": model.state_dict()}
             state["format"] = weights.FORMAT
@@ -104,11 +90,26 @@ def train(
             notes = {"minutes": f"{seconds / 60:.1f}", "steps": str(step)}
             weights.save(model, recipe.saved_as or name, run / WEIGHTS, notes)
             yield Progress(seconds / 60, step, _validate(model, recipe, validation, device))
-        if finished:
-            return
 
 
-def _start_from(path: Path, model: Denoiser) -> None:
+def _cpu_steps(
+    batches: Batches, first: int, work: Callable[[Example], Gradients]
+) -> Iterator[list[Gradients]]:
+    with lanes(min(LANES, CORES)) as threads:
+        for start in count(first * LANES, LANES):
+            yield list(threads.map(lambda n: work(batches[n]), range(start, start + LANES)))
+
+
+def _gpu_steps(
+    batches: Batches, first: int, work: Callable[[Example], Gradients]
+) -> Iterator[list[Gradients]]:
+    numbers = range(first, 1 << 40)
+    for batch in DataLoader(batches, None, sampler=numbers, num_workers=max(CORES - 2, 1)):
+        yield [work(batch)]
+
+
+def _start_from(path: Path, model: Denoiser) -> tuple[str, ...]:
+    """Returns the parts to hold fixed: an estimator that comes without a network is finished."""
     wanted, stored = model.state_dict(), load_file(path)
     if "first.weight" in stored:
         found = weights.load(path, {name: r.build for name, r in RECIPES.items()})[0].state_dict()
@@ -118,6 +119,7 @@ def _start_from(path: Path, model: Denoiser) -> None:
     if not found or any(k not in wanted or t.shape != wanted[k].shape for k, t in found.items()):
         raise Conflict("other_model", f"{path} holds the weights of another model.")
     model.load_state_dict(found, strict=False)
+    return ("estimator.",) if "first.weight" not in found and "estimator.kind.bias" in found else ()
 
 
 def _resume(
@@ -134,35 +136,6 @@ def _resume(
     for optimiser, saved in zip(optimisers, state["optimisers"], strict=True):
         optimiser.load_state_dict(saved)
     return state["step"], state["seconds"]
-
-
-def _step(
-    model: Denoiser,
-    recipe: Recipe,
-    optimisers: list[torch.optim.Optimizer],
-    batch: Example,
-    step: int,
-    spent: float,
-) -> None:
-    rng = np.random.default_rng(step)
-    estimate = model.estimator(batch.noisy).resized(batch.noisy.shape[2:])
-    # A young estimator would only mislead the network, so at first it is told the truth.
-    told = rng.random((len(batch.noisy), 1, 1, 1)) < max(TOLD_SHARE, 1 - step / 1000)
-    mask = torch.from_numpy(told).to(batch.noisy.device)
-    noise = Noise(*(t.where(mask, e.detach()) for t, e in zip(batch.noise, estimate, strict=True)))
-    references = None
-    if rng.random() < recipe.reference_shares[spent > LATE]:
-        references = References.like(batch.reference, noise, step)
-    with torch.autocast(batch.noisy.device.type, torch.bfloat16, has_bfloat16(batch.noisy.device)):
-        output = model(batch.noisy, noise, references, batch.own if recipe.own else None)
-    loss = recipe.loss(output, batch) + estimation_error(estimate, batch)
-    if references is not None and recipe.learns_matching and isinstance(model, Cstd):
-        loss = loss + matching_error(model, batch, references)
-    model.zero_grad()
-    loss.backward()
-    if torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0, foreach=True).isfinite():
-        for optimiser in optimisers:
-            optimiser.step()
 
 
 @torch.no_grad()

@@ -15,7 +15,7 @@ from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import Denoiser
 from cstd_denoising.network.presets import PRESETS
 
-MUON_RATE, WEIGHT_DECAY, ADAM_RATE = 0.003, 0.04, 0.0007
+MUON_RATE, WEIGHT_DECAY, ADAM_RATE = 0.004, 0.03, 0.001
 
 
 def muon_and_adam(model: Denoiser) -> list[torch.optim.Optimizer]:
@@ -59,11 +59,22 @@ class Recipe:
 
 
 _DEFAULT = Recipe(
-    lambda: Cstd(PRESETS["default"]), reference_shares=(0.06, 0.3), learns_matching=True, own=0.4
+    lambda: Cstd(PRESETS["default"]), reference_shares=(0.03, 0.15), learns_matching=True, own=0.4
 )
 RECIPES = {
     "default": _DEFAULT,
     "no-reference": replace(_DEFAULT, reference_shares=(0, 0)),
+    "large-crops": replace(
+        _DEFAULT,
+        reference_shares=(0.15, 0.15),
+        learns_matching=False,
+        own=0.25,
+        batch=3,
+        crop=176,
+        trains=("first", "unet."),
+        pace=0.035,
+        saved_as="default",
+    ),
     "polish": replace(
         _DEFAULT,
         reference_shares=(1, 1),
@@ -72,7 +83,7 @@ RECIPES = {
         batch=2,
         crop=224,
         trains=("estimator.", "unet.fusions."),
-        pace=0.24,
+        pace=0.1,
         saved_as="default",
     ),
     "own-images": replace(

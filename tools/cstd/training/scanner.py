@@ -50,7 +50,7 @@ def draw_protocol(rng: np.random.Generator, least_sigma: float = 0) -> Protocol:
     def log_uniform(low: float, high: float) -> float:
         return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
-    sigma = log_uniform(0.035, 0.25) if rng.random() < 0.8 else log_uniform(0.003, 0.035)
+    sigma = rng.uniform(0.19, 0.5) ** 2 if rng.random() < 0.82 else log_uniform(0.003, 0.035)
     sigma = max(sigma, least_sigma * rng.uniform(1, 1.4))
     coils = int(
         rng.choice(

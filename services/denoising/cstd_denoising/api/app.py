@@ -1,5 +1,6 @@
 """Puts the denoising service together from its settings."""
 
+import torch
 from fastapi import FastAPI
 from pydantic import SecretStr
 
@@ -22,6 +23,9 @@ from cstd_shared.service import new_app
 
 def create_app(settings: Settings) -> FastAPI:
     keep_freed_memory()
+    # Only for this thread. With a team of its own, OpenMP would count more threads than cores, and
+    # put the engine's to sleep between any two layers.
+    torch.set_num_threads(1)
     device = best_device()
     model, model_id = weights.load(settings.weights or weights.SHIPPED)
     engine, redis_url = Engine(model, device), _revealed(settings.redis_url)

@@ -2,11 +2,13 @@
 
 import ctypes
 import platform
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 KEPT_BYTES = 512 << 20
+CORES = torch.get_num_threads()  # Read once, since `lanes` changes what a new thread is told.
 
 
 def best_device() -> torch.device:
@@ -18,6 +20,16 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def lanes(count: int) -> ThreadPoolExecutor:
+    """Threads that share out the cores. On a batch of its own a core never waits for another."""
+
+    def start() -> None:
+        torch.get_num_threads()  # A thread's first call would undo the setting.
+        torch.set_num_threads(max(CORES // count, 1))
+
+    return ThreadPoolExecutor(count, initializer=start)
 
 
 def keep_freed_memory() -> None:

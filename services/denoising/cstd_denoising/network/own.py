@@ -2,14 +2,12 @@
 
 from torch import Tensor, nn
 
-from cstd_denoising.network.blocks import residuals
-
 
 class OwnBranch(nn.Module):
-    def __init__(self, planes: int, channels: int) -> None:
+    def __init__(self, planes: int, channels: int, compare: nn.Module) -> None:
         super().__init__()
         self.first = nn.Conv2d(planes, channels, 4, stride=2, padding=1)
-        self.compare = residuals(channels, 2)
+        self.compare = compare
         self.last = nn.Conv2d(channels, channels, 1, bias=False)
         nn.init.zeros_(self.last.weight)
 

@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass
 
+from cstd_denoising.network.blocks import Block, Gated, Residual
+
 
 @dataclass(frozen=True)
 class Preset:
+    block: Block
     widths: tuple[int, int, int, int]
     """The UNet's channels at scales 1, 1/2, 1/4 and 1/8."""
     blocks: tuple[int, int, int, int]
     """Residual blocks at those scales, on each side of the UNet."""
+    own_blocks: int
+    """In the branch for the patient's own images."""
     textures: tuple[int, int, int]
     """The extractor's channels at scales 1, 1/2 and 1/4."""
     vgg: bool
@@ -22,8 +27,10 @@ class Preset:
 
 PRESETS = {
     "default": Preset(
-        widths=(16, 48, 64, 96),
-        blocks=(0, 1, 3, 5),
+        block=Gated,
+        widths=(8, 32, 64, 128),
+        blocks=(0, 3, 4, 4),
+        own_blocks=3,
         textures=(4, 16, 32),
         vgg=False,
         patch=1,
@@ -31,8 +38,10 @@ PRESETS = {
         fusion_kernel=1,
     ),
     "paper": Preset(
+        block=Residual,
         widths=(64, 128, 256, 256),
         blocks=(1, 1, 1, 1),
+        own_blocks=2,
         textures=(64, 128, 256),
         vgg=True,
         patch=3,

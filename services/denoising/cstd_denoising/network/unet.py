@@ -1,5 +1,6 @@
 """The encoder-decoder: three stages down, three up, and a last convolution."""
 
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -25,9 +26,10 @@ class UNet(nn.Module):
     def __init__(self, outputs: int, preset: Preset) -> None:
         super().__init__()
         widths, blocks, steps = preset.widths, preset.blocks, list(pairwise(preset.widths))
-        self.encoders = nn.ModuleList(map(residuals, widths[:3], blocks))
+        stage = partial(residuals, block=preset.block)
+        self.encoders = nn.ModuleList(map(stage, widths[:3], blocks))
         self.downs = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2, bias=False) for a, b in steps)
-        self.middle = residuals(widths[3], blocks[3])
+        self.middle = stage(widths[3], blocks[3])
         self.ups = nn.ModuleList(
             nn.ConvTranspose2d(b, a, 2, stride=2, bias=False) for a, b in steps
         )
@@ -35,10 +37,10 @@ class UNet(nn.Module):
             Fusion(widths[n], preset.textures[n], preset.fusion_kernel, EXCITE_TILE >> n)
             for n in range(3)
         )
-        self.decoders = nn.ModuleList(map(residuals, widths[:3], blocks))
+        self.decoders = nn.ModuleList(map(stage, widths[:3], blocks))
         self.last = nn.Conv2d(widths[0], outputs, 3, padding=1, bias=False)
         nn.init.zeros_(self.last.weight)
-        self.own = OwnBranch(OWN_PLANES, widths[1])
+        self.own = OwnBranch(OWN_PLANES, widths[1], stage(widths[1], preset.own_blocks))
 
     def forward(self, x: Tensor, textures: Textures | None, own: Tensor | None) -> Tensor:
         """(B, widths[0], H, W) to (B, outputs, H, W), for H and W that divide by 8.

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,14 +12,18 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional as F
 
+from cstd_denoising.network.blocks import Residual
 from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import Denoiser
 from cstd_denoising.network.planes import OWN_PLANES
 from cstd_denoising.network.presets import PRESETS
 from cstd_shared.errors import InvalidInput
 
-FORMAT = "2"
-READABLE = ("1", FORMAT)  # Format 1 has fewer blocks and input planes.
+FORMAT = "3"
+READABLE = ("1", "2", FORMAT)  # Format 1 has fewer blocks and input planes than format 2.
+DEFAULT_BEFORE_3 = replace(
+    PRESETS["default"], block=Residual, widths=(16, 48, 64, 96), blocks=(0, 1, 3, 5), own_blocks=2
+)
 SHIPPED = Path(__file__).parents[1] / "weights" / "default.safetensors"
 SERVED: Mapping[str, Callable[[], Denoiser]] = {
     name: partial(Cstd, preset) for name, preset in PRESETS.items()
@@ -41,7 +46,8 @@ def load(path: Path, models: Mapping[str, Callable[[], Denoiser]] = SERVED) -> t
     if metadata.get("format") not in READABLE or name not in models:
         known = ", ".join(models)
         raise InvalidInput("bad_weights", f"{path} is not format {FORMAT} weights of: {known}.")
-    model, tensors = models[name](), load_file(path)
+    earlier = name == "default" and metadata["format"] != FORMAT
+    model, tensors = Cstd(DEFAULT_BEFORE_3) if earlier else models[name](), load_file(path)
     model.load_state_dict(_migrated(tensors, model) if metadata["format"] == "1" else tensors)
     model.eval().to(memory_format=torch.channels_last)
     return model, f"cstd-{name}-{hashlib.sha256(path.read_bytes()).hexdigest()[:12]}"
