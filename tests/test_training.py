@@ -102,9 +102,9 @@ def test_each_model_takes_a_step_and_loads(pack, tmp_path, name, monkeypatch):
 @pytest.mark.parametrize(
     ("stage", "parts"),
     [
-        ("polish", ("estimator.", "unet.fusions.")),
+        ("polish", ("unet.fusions.",)),
         ("own-images", ("first_own.", "unet.own.")),
-        ("large-crops", ("first", "unet.")),
+        ("large-crops", ("estimator.", "first", "unet.")),
     ],
 )
 def test_a_last_stage_moves_its_own_parts_alone(pack, tmp_path, monkeypatch, stage, parts):

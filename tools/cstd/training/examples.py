@@ -66,11 +66,19 @@ class Batches(Dataset[Example]):
     """Batch number n is always the same, so a resumed run goes on where it stopped."""
 
     def __init__(
-        self, pack: Pack, size: int, *, held_out: bool, own: float, seed: int, crop: int = CROP
+        self,
+        pack: Pack,
+        size: int,
+        *,
+        held_out: bool,
+        own: float,
+        seed: int,
+        crop: int = CROP,
+        plain: bool = False,
     ) -> None:
         """`own` is the share of examples that come with neighbours or a guide."""
         self.pack, self.size, self.own, self.seed = pack, size, own, seed
-        self.crop = crop
+        self.crop, self.plain = crop, plain
         self.peaks = [peak(image.astype(np.float32)) for image in pack.images]
         self.surveyed: dict[int, tuple[NDArray[np.uint8], float]] = {}
         slices = pack.slices
@@ -101,7 +109,8 @@ class Batches(Dataset[Example]):
         images[0] = view.of(self.pack.images[n]) / self.peaks[n]
         scanned = images[: -1 if stacked else 1]
         closeness = self._neighbours(n, view, scanned, rng) if stacked else [0] * len(NEIGHBOURS)
-        scanned[:] = _recontrast(scanned, rng)
+        if not self.plain:
+            scanned[:] = _recontrast(scanned, rng)
         if guided:
             images[-1] = self._guide(rng.choice(guides), view, rng)
         mask, own_noise = self._survey(n)
@@ -144,6 +153,8 @@ class Batches(Dataset[Example]):
         )
 
     def _view(self, n: int, rng: np.random.Generator) -> View:
+        if self.plain:
+            return View((rng.random(), rng.random()), 1, 0, rng.random() < 0.5, self.crop)
         # Shrinking gives sharper and cleaner targets, and large matrices have room for it.
         shrink = 0.45 if min(self.pack.images[n].shape) > LARGE_MATRIX else 0.14
         zooms = [rng.uniform(0.4, 0.9), rng.uniform(1.1, 2.2), 1]

@@ -68,7 +68,9 @@ def train(
     held_out = Batches(pack, size, held_out=True, own=0, seed=0)
     validation = [held_out[n] for n in range(VALIDATION_BATCHES)]
     seed = 1 if start_from is None else zlib.crc32(start_from.read_bytes())
-    batches = Batches(pack, size, held_out=False, own=recipe.own, seed=seed, crop=recipe.crop)
+    batches = Batches(
+        pack, size, held_out=False, own=recipe.own, seed=seed, crop=recipe.crop, plain=recipe.plain
+    )
     stepper = _gpu_steps if on_gpu else _cpu_steps
     steps = stepper(
         batches, step, lambda b: gradients(model, recipe, _to(device, b), step, seconds / budget)

@@ -51,6 +51,8 @@ class Recipe:
     """The share of examples that come with neighbouring slices or a guide."""
     batch: int = 8
     crop: int = CROP
+    plain: bool = False
+    """Slices keep their size, turn and contrast, as those of a library do."""
     trains: tuple[str, ...] = ("",)
     """The starts of the names of the parameters that move."""
     pace: float = 1
@@ -71,7 +73,7 @@ RECIPES = {
         own=0.25,
         batch=3,
         crop=176,
-        trains=("first", "unet."),
+        trains=("estimator.", "first", "unet."),
         pace=0.035,
         saved_as="default",
     ),
@@ -82,8 +84,9 @@ RECIPES = {
         own=0,
         batch=2,
         crop=224,
-        trains=("estimator.", "unet.fusions."),
-        pace=0.1,
+        plain=True,
+        trains=("unet.fusions.",),
+        pace=0.3,
         saved_as="default",
     ),
     "own-images": replace(
