@@ -26,7 +26,7 @@ CHECKPOINT_SECONDS = 60
 WARM_UP_STEPS = 100
 DECAY_SHARE = 0.9  # Of the budget, over which the learning rate falls to 0.
 LANES = 2  # Batches to a step on a CPU, where they run side by side.
-VALIDATION_BATCHES = 6
+VALIDATION_BATCHES = 12
 
 
 class Progress(NamedTuple):
@@ -64,7 +64,7 @@ def train(
     groups = [group for optimiser in optimisers for group in optimiser.param_groups]
 
     on_gpu = device.type == "cuda"
-    size = recipe.batch * (4 if on_gpu else 1)
+    size = recipe.batch * (8 if on_gpu else 1)
     held_out = Batches(pack, size, held_out=True, own=0, seed=0)
     validation = [held_out[n] for n in range(VALIDATION_BATCHES)]
     seed = 1 if start_from is None else zlib.crc32(start_from.read_bytes())

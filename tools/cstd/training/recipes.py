@@ -49,7 +49,7 @@ class Recipe:
     learns_matching: bool = False
     own: float = 0
     """The share of examples that come with neighbouring slices or a guide."""
-    batch: int = 8
+    batch: int = 4
     crop: int = CROP
     plain: bool = False
     """Slices keep their size, turn and contrast, as those of a library do."""
@@ -93,11 +93,12 @@ RECIPES = {
         _DEFAULT,
         reference_shares=(0, 0),
         own=1,
+        batch=8,
         trains=("first_own.", "unet.own."),
-        pace=0.5,
+        pace=0.25,
         saved_as="default",
     ),
     "paper": Recipe(lambda: Cstd(PRESETS["paper"]), absolute_error, adam, (0.8, 0.8), batch=2),
     "dncnn": Recipe(dncnn, batch=2),
-    "nafnet": Recipe(nafnet, batch=4),
+    "nafnet": Recipe(nafnet),
 }
