@@ -70,10 +70,10 @@ def test_lesions_and_intensities_are_safe_in_real_scans(network, slices, tmp_pat
 @pytest.mark.parametrize(
     ("noise", "least"),
     [
-        ("gaussian:0.05", 32.07),
-        ("gaussian:0.2", 24.77),
-        ("rician:0.1", 28.06),
-        ("scanner:0.1", 25.47),
+        ("gaussian:0.05", 32.10),
+        ("gaussian:0.2", 24.87),
+        ("rician:0.1", 28.13),
+        ("scanner:0.1", 25.54),
     ],
 )
 def test_psnr_holds(network, slices, noise, least):
