@@ -59,8 +59,8 @@ def _argmax(scores: Tensor) -> Tensor:
     runs = scores.unflatten(-1, (-1, RUN))
     within = runs.amax(-2).max(-1).indices
     column = runs.gather(-1, within[..., None, None].expand(*runs.shape[:-1], 1))[..., 0]
-    run: Tensor = column.max(-1).indices
-    return run * RUN + within
+    index: Tensor = column.max(-1).indices * RUN + within
+    return index
 
 
 def _taken(rows: Tensor, index: Tensor) -> Tensor:
