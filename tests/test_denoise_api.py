@@ -102,8 +102,9 @@ def test_a_flat_slice_comes_back_unchanged(client, value):
     assert np.array_equal(loaded(client.denoise(npy(flat)).content), flat)
 
 
-def test_an_even_object_is_not_taken_for_air(client):
-    even = noisy(np.ones((96, 96)), 0.1)
+@pytest.mark.parametrize("sigma", [0.05, 0.1, 0.15])
+def test_an_even_object_is_not_taken_for_air(client, sigma):
+    even = noisy(np.ones((96, 96)), sigma)
     assert loaded(client.denoise(npy(even)).content).mean() == pytest.approx(1, abs=0.02)
 
 

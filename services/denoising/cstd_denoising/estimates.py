@@ -9,7 +9,8 @@ from scipy import ndimage
 from cstd_denoising.intensity import Pixels, scaled
 
 POOLED_SLICES = 5
-HIGHEST_FLOOR = 0.65  # Of the peak. Higher, and it is an even object that would be taken for air.
+HIGHEST_FLOOR = 0.5  # Of the peak. Higher, and it is an even object that would be taken for air.
+AIR_SPREAD = 0.5**0.5  # In the air of a many-coil image, as a share of the level.
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def pooled(alone: Sequence[Estimate]) -> list[Estimate]:
     kinds = [(e.floor, *e.correlation) for e in alone if e.level.any()]
     floor, rows, columns = np.median(kinds or [(0, 0, 0)], 0)
     if floor * np.median(levels) > HIGHEST_FLOOR * max(e.peak for e in alone):
-        floor = 0.0
+        floor, levels = 0.0, levels * AIR_SPREAD
     return [
         replace(estimate, level=level, floor=floor, correlation=(rows, columns))
         for estimate, level in zip(alone, levels, strict=True)
