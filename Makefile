@@ -24,6 +24,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 .env:
 	umask 077 && $(PYTHON) -c "import secrets; print('CSTD_API_KEY=' + secrets.token_hex(24))" > $@

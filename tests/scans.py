@@ -9,8 +9,8 @@ import pydicom
 from PIL import Image
 from pydicom.uid import generate_uid
 
-from cstd import demo
-from cstd.evaluation.files import as_dicom
+from cstd.evaluation import demo
+from cstd.simulation.files import as_dicom
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.npy import as_npy
 from cstd_denoising.formats.reading import read

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cstd.evaluation.files import as_nifti
+from cstd.evaluation.panels import SIDE
 from cstd.pair import free_port
-from cstd.panels import SIDE
+from cstd.simulation.files import as_nifti
 from scans import brain, dicom, error, noisy, noisy_slices, parsed, png, series, write, zipped
 from servers import KEY, Server, wait_for
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cstd.evaluation.files import as_nifti, from_nifti
+from cstd.simulation.files import as_nifti, from_nifti
 from cstd_denoising.formats.containers import Member, boundary_of, unpack
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.options import Options

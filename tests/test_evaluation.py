@@ -10,7 +10,7 @@ from cstd.evaluation import paper
 from cstd.evaluation.metrics import over_subjects, psnr
 from cstd.evaluation.results import Results
 from cstd.evaluation.tid import tid
-from cstd_denoising.intensity import peak
+from cstd_denoising.imaging.intensity import peak
 from scans import brain, error, noisy, npy
 
 

@@ -17,7 +17,7 @@ from pydicom import uid
 from cstd_denoising.formats.containers import unpack
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.reading import read
-from cstd_denoising.stacks import arrange
+from cstd_denoising.formats.stacks import arrange
 from cstd_shared.errors import CstdError, InvalidInput, PassedOver, TooLarge, UnsupportedFormat
 from scans import (
     DERIVATION,
@@ -207,7 +207,7 @@ def test_limits_hold_after_decompression():
 
 
 @pytest.mark.parametrize("how", [{"boundary": "x" * 73, "tail": b""}, {"lead": b"\r\n"}])
-def test_multipart_is_read_as_clients_send_it_and_refused_when_cut(how):
+def test_multipart_is_read_as_clients_send_it_and_refused_when_layout(how):
     body = multipart(SAMPLES[:3], **how)
     assert [member.read() for member in unpack(io.BytesIO(body), Limits())[1]] == SAMPLES[:3]
     for end in (-8, len(body) // 2):

@@ -38,7 +38,7 @@ def test_imports_run_one_way(folder, allowed):
 
 
 @pytest.mark.parametrize(
-    "module", ["cstd.cli", "cstd.bridge.loop", "cstd.preview", "cstd_retrieval.api"]
+    "module", ["cstd.cli", "cstd.bridge.loop", "cstd.cli.preview", "cstd_retrieval.api"]
 )
 def test_torch_is_not_loaded(module):
     assert not loaded_by(module) & {"torch", "nibabel"}

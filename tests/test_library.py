@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from cstd_denoising.retrieval import Retrieval
+from cstd_denoising.references.retrieval import Retrieval
 from cstd_retrieval.backup import copy_library
 from cstd_retrieval.library import Library
 from cstd_shared.errors import Conflict, CstdError, NotFound, Unavailable

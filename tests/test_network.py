@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 from torchvision.models import vgg16
 
-from cstd_denoising.engine import Engine
+from cstd_denoising.inference.batches import Task
+from cstd_denoising.inference.engine import Engine
 from cstd_denoising.network import matcher, weights
 from cstd_denoising.network.blocks import Residual
 from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import References
 from cstd_denoising.network.extractor import VggExtractor, imagenet_input
 from cstd_denoising.network.fusion import Fusion
-from cstd_denoising.network.planes import Own, own_planes
+from cstd_denoising.network.planes import AlignedImages, aligned_planes
 from cstd_denoising.network.presets import PRESETS
-from cstd_denoising.tasks import Task
 from cstd_shared.errors import InvalidInput, Unavailable
 from scans import brain, error, noisy, noisy_slices
 
@@ -132,7 +132,7 @@ def test_a_slice_is_denoised_alike_alone_and_in_a_batch():
 
 def test_half_precision_changes_little(monkeypatch):
     half = shipped()
-    monkeypatch.setattr("cstd_denoising.engine.has_bfloat16", lambda _: False)
+    monkeypatch.setattr("cstd_denoising.inference.engine.has_bfloat16", lambda _: False)
     full = shipped()
     monkeypatch.setattr(half, "_half", True)
     tasks = mixed_tasks(full)
@@ -184,21 +184,23 @@ def test_earlier_weights_compute_what_they_did(
     preset = PRESETS[name]
     if name == "default":
         preset = replace(
-            preset, block=Residual, widths=(16, 48, 64, 96), blocks=blocks, own_blocks=2
+            preset, block=Residual, widths=(16, 48, 64, 96), blocks=blocks, aligned_blocks=2
         )
     with monkeypatch.context() as then:
         for module in ("cstd", "unet"):
-            then.setattr(f"cstd_denoising.network.{module}.OWN_PLANES", planes)
+            then.setattr(f"cstd_denoising.network.{module}.ALIGNED_PLANES", planes)
         then.setattr(weights, "FORMAT", version)
         then.setattr(
-            "cstd_denoising.network.cstd.own_planes", lambda *x: own_planes(*x)[:, :planes]
+            "cstd_denoising.network.cstd.aligned_planes", lambda *x: aligned_planes(*x)[:, :planes]
         )
         old = Cstd(preset)
         for parameter in old.parameters():
             torch.nn.init.normal_(parameter, std=0.02)
         weights.save(old, name, tmp_path / "old", {})
         image, ones = torch.rand(1, 1, 32, 32), torch.ones(1, 4, 1, 1)
-        own = Own(torch.rand(1, 4, 32, 32), ones, torch.rand(1, 1, 32, 32), ones[:, :1] / 20)
+        own = AlignedImages(
+            torch.rand(1, 4, 32, 32), ones, torch.rand(1, 1, 32, 32), ones[:, :1] / 20
+        )
         inputs = image, old.estimator(image).resized((32, 32)), None, own
         expected = old.correct(*inputs)
     torch.testing.assert_close(weights.load(tmp_path / "old")[0].correct(*inputs), expected)

@@ -3,20 +3,19 @@
 import numpy as np
 import pytest
 
-from cstd import demo
-from cstd.evaluation import own_images, safety
+from cstd.evaluation import aligned, demo, safety
 from cstd.evaluation.cases import Slice, parse_noise, slices_of
 from cstd.evaluation.methods import Network
 from cstd.evaluation.metrics import over_subjects, psnr
+from cstd.evaluation.ranking import MemoryLibrary
 from cstd.evaluation.results import Results
-from cstd.evaluation.shelf import Shelf
+from cstd.simulation.scanner import Protocol
 from cstd.training.prepare import CleanStack
-from cstd.training.scanner import Protocol
 from cstd.training.sources import clean_stacks
-from cstd_denoising.embedder import Embedder
-from cstd_denoising.network.hardware import best_device
+from cstd_denoising.inference.devices import choose_device
 from cstd_denoising.network.weights import SHIPPED
 from cstd_denoising.pretrained import RESNET50, pretrained
+from cstd_denoising.references.embedder import Embedder
 from scans import parsed, template
 
 
@@ -82,8 +81,8 @@ def test_psnr_holds(network, slices, noise, least):
 
 
 def test_a_retrieved_reference_improves_the_result(data, network, slices):
-    shelf = Shelf(
-        stacks(data, "ixi/train/IXI[01]*/T2_1.png"), Embedder(pretrained(RESNET50), best_device())
+    library = MemoryLibrary(
+        stacks(data, "ixi/train/IXI[01]*/T2_1.png"), Embedder(pretrained(RESNET50), choose_device())
     )
     cases = [
         one.scanned(parse_noise(noise))
@@ -92,7 +91,7 @@ def test_a_retrieved_reference_improves_the_result(data, network, slices):
     ]
     with_one, without = (
         np.mean([psnr(network.with_library(library)(c), c.truth, c.head) for c in cases])
-        for library in (shelf, None)
+        for library in (library, None)
     )
     assert with_one > without
 
@@ -119,17 +118,17 @@ def test_the_noise_estimate_holds_where_formulas_fail(network, slices, protocol)
 
 def test_thin_neighbours_help_and_spare_a_lesion_in_one_slice(client, tmp_path):
     results = Results(tmp_path)
-    own_images.try_neighbours(results, client, CleanStack("t", "t", template(), np.eye(4)), {})
-    scores = means(results, own_images.NEIGHBOURS)
-    assert scores[own_images.GAIN] > 1
-    assert scores[own_images.KEPT] > 90
+    aligned.try_neighbours(results, client, CleanStack("t", "t", template(), np.eye(4)), {})
+    scores = means(results, aligned.NEIGHBOURS)
+    assert scores[aligned.GAIN] > 1
+    assert scores[aligned.KEPT] > 90
 
 
 def test_a_guide_helps_and_barely_adds_or_erases_a_lesion(data, client, tmp_path):
     results = Results(tmp_path)
     pairs = list(zip(*(stacks(data, f"ixi/val/*/{c}_1.png") for c in ("T2", "PD")), strict=True))
-    own_images.try_guides(results, client, "PD", pairs[:10], {})
-    scores = means(results, own_images.GUIDES)
+    aligned.try_guides(results, client, "PD", pairs[:10], {})
+    scores = means(results, aligned.GUIDES)
     assert scores["a clean guide adds (dB)"] > 1.9
-    assert scores[own_images.GUIDE_ONLY] < 5
-    assert scores[own_images.TARGET_ONLY] > 90
+    assert scores[aligned.GUIDE_ONLY] < 5
+    assert scores[aligned.TARGET_ONLY] > 90

@@ -1,20 +1,11 @@
 """POST /v1/review, and the OpenAPI description."""
 
-import ast
-
 import numpy as np
 import pytest
 
-from cstd_denoising.api.errors import CODES
 from cstd_denoising.formats.containers import Member
-from cstd_denoising.formats.dicom.triage import TERMS
 from cstd_denoising.options import Options, ReviewOptions
-from cstd_shared.problems import STATUSES
 from scans import brain, dicom, noisy_slices, parsed, series
-from servers import ROOT
-
-AT_START = {"bad_library", "bad_weights", "newer_library", "no_pretrained", "wrong_subject_key"}
-OF_BACKUPS = {"in_the_way", "no_library"}
 
 
 def members(files):
@@ -66,15 +57,3 @@ def test_every_parameter_and_header_has_a_description_and_an_example(http):
     assert all(". Example: `" in parameter["description"] for parameter in parameters)
     assert len(headers) > 10
     assert all(header["description"] and header["example"] for header in headers)
-
-
-def test_every_code_that_a_service_raises_is_described():
-    statuses = {kind.__name__: status for kind, status in STATUSES.items()}
-    raised = {(422, code) for code in TERMS}
-    for path in [*ROOT.glob("services/**/*.py"), *ROOT.glob("shared/**/*.py")]:
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            match node:
-                case ast.Call(ast.Name(kind), [ast.Constant(code), *_]) if kind in statuses:
-                    raised.add((statuses[kind], code))
-    undescribed = {code for status, code in raised if code not in CODES[status]}
-    assert undescribed == AT_START | OF_BACKUPS

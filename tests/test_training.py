@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from cstd.evaluation.methods import Network
+from cstd.simulation.scanner import Protocol, acquire
 from cstd.training import loop
 from cstd.training.examples import Batches
 from cstd.training.pack import Pack
 from cstd.training.prepare import CleanStack, prepare
 from cstd.training.recipes import RECIPES
-from cstd.training.scanner import Protocol, acquire
+from cstd_denoising.inference.batches import Task
 from cstd_denoising.network import weights
-from cstd_denoising.tasks import Task
 from cstd_shared.errors import Conflict, InvalidInput
 from scans import brain, error, noisy, png
 

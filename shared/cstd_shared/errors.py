@@ -1,6 +1,7 @@
 """The errors of the domain. They know nothing of HTTP."""
 
 from collections.abc import Iterable, Mapping
+from enum import Enum
 from typing import Any
 
 
@@ -49,6 +50,19 @@ class Forbidden(CstdError):
 
 class Unavailable(CstdError):
     """Something that is needed does not answer now; a retry may work."""
+
+
+class Code(Enum):
+    """The base of each part's list of codes. A member is its kind of error, and what it means."""
+
+    def __init__(self, kind: type[CstdError], meaning: str) -> None:
+        self.kind, self.meaning = kind, meaning
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    def error(self, detail: str | None = None) -> CstdError:
+        return self.kind(str(self), detail or self.meaning)
 
 
 def describe(faults: Iterable[Mapping[str, Any]]) -> str:

@@ -7,7 +7,8 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cstd_shared.errors import CstdError, Forbidden, TooLarge, Unauthorized
+from cstd_shared.codes import RequestCode
+from cstd_shared.errors import CstdError
 from cstd_shared.problems import MEDIA_TYPE, STATUSES, Problem
 from cstd_shared.settings import is_loopback
 
@@ -53,18 +54,22 @@ class Guard:
             # No CORS header is ever sent, so a foreign page cannot attach a key.
             scheme, _, key = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not compare_digest(key.encode(), self.key.encode()):
-                raise Unauthorized("unauthorized", "Send the API key as Authorization: Bearer KEY.")
+                raise RequestCode.UNAUTHORIZED.error(
+                    "Send the API key as Authorization: Bearer KEY."
+                )
             return
         host = headers.get("host", "")
         name = host.partition("]")[0][1:] if host.startswith("[") else host.partition(":")[0]
         if not is_loopback(name.lower()):  # A foreign page can point its own name at 127.0.0.1.
-            raise Forbidden("foreign_host", "Without an API key, call localhost or 127.0.0.1.")
+            raise RequestCode.FOREIGN_HOST.error("Without an API key, call localhost or 127.0.0.1.")
         own = f"http://{host}"
         site = headers.get("sec-fetch-site", "none")
         if headers.get("origin", own) != own or site not in ("none", "same-origin"):
-            raise Forbidden("foreign_origin", "Pages on other origins may not call this service.")
+            raise RequestCode.FOREIGN_ORIGIN.error(
+                "Pages on other origins may not call this service."
+            )
 
 
 def _limit(size: int, most: int) -> None:
     if size > most:
-        raise TooLarge("too_many_bytes", f"The body is over {most:,} bytes.")
+        raise RequestCode.TOO_MANY_BYTES.error(f"The body is over {most:,} bytes.")

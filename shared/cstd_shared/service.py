@@ -1,6 +1,5 @@
 """The frame of a service: errors, probes, metrics and the server around its routes."""
 
-import gc
 import os
 import signal
 import sys
@@ -86,8 +85,6 @@ def run(settings_class: type[Settings], create_app: Callable[[Settings], FastAPI
         sys.exit(f"cstd: bad settings: {describe(error.errors())}")
     except CstdError as error:
         sys.exit(f"cstd: {error}")
-    gc.freeze()  # What is loaded stays, and to go over it would stall a request now and then.
-    gc.enable()
     log.info("%s on %s:%d", app.title, settings.host, settings.port)
     uvicorn.run(app, host=settings.host, port=settings.port, log_config=None, access_log=False)
 

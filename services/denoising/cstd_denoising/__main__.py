@@ -1,9 +1,15 @@
-import gc
+from fastapi import FastAPI
 
-gc.disable()  # Each collection would go over all that torch has loaded so far. `run` resumes them.
+from cstd_denoising.runtime import starting_service
+from cstd_denoising.settings import Settings
+from cstd_shared.service import run
 
-from cstd_denoising.api.app import create_app  # noqa: E402
-from cstd_denoising.settings import Settings  # noqa: E402
-from cstd_shared.service import run  # noqa: E402
+
+def create_app(settings: Settings) -> FastAPI:
+    with starting_service():
+        from cstd_denoising.api import app
+
+        return app.create_app(settings)
+
 
 run(Settings, create_app)

@@ -40,8 +40,37 @@ class Options(BaseModel):
         "in the archive. `echo` takes the other echo of a multi-echo series; `none` nothing.",
         examples=["pd.nii.gz"],
     )
+    prior: str | None = Field(
+        None,
+        min_length=1,
+        description="The patient's other exam, named as a guide is. It need not be aligned. "
+        "`auto` looks for one in the library or, when pulling, in the PACS.",
+        examples=["last-year.nii.gz"],
+    )
+    series: Literal["auto", "diffusion", "time", "none"] = Field(
+        "auto",
+        description="How the volumes of a 4-D series help each other. `auto` takes it for a time "
+        "series unless there is evidence of diffusion; `none` is volume by volume.",
+        examples=["diffusion"],
+    )
+    floor: Literal["auto", "keep"] = Field(
+        "auto",
+        description="`auto` takes out as much of the magnitude floor as the image gives evidence "
+        "of. `keep` takes out none, for fits that model it themselves.",
+        examples=["keep"],
+    )
+    subject: str | None = Field(
+        None,
+        min_length=1,
+        description="Whose scan this is, by the name that the library knows, in place of the "
+        "PatientID. That subject's slices are no references, and are where a prior is looked for.",
+        examples=["volunteer-7"],
+    )
     force: bool = Field(
-        False, description="Also take lossy or vendor-denoised DICOM.", examples=[True]
+        False,
+        description="Also take lossy or vendor-denoised DICOM, and an image whose content alone "
+        "suggests that it is no magnitude image.",
+        examples=[True],
     )
     output: Literal["image", "noise"] = Field(
         "image",
@@ -57,6 +86,10 @@ class Options(BaseModel):
     @property
     def guide_series(self) -> str | None:
         return None if self.guide in ("echo", "none") else self.guide
+
+    @property
+    def prior_series(self) -> str | None:
+        return None if self.prior == "auto" else self.prior
 
 
 class ReviewOptions(Options):

@@ -5,7 +5,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from cstd_denoising.settings import Settings
-from cstd_shared.errors import Unavailable
+from cstd_shared.library_codes import LibraryCode
 
 RESNET50 = "timm/resnet50.a1_in1k"
 VGG16 = "timm/vgg16.tv_in1k"
@@ -15,7 +15,7 @@ FILE = "model.safetensors"
 def pretrained(repository: str, folder: Path | None = None) -> Path:
     if folder is not None:
         if not (folder / FILE).is_file():
-            raise Unavailable("no_pretrained", f"{folder} lacks {FILE} of {repository}.")
+            raise LibraryCode.NO_PRETRAINED.error(f"{folder} lacks {FILE} of {repository}.")
         return folder / FILE
     cached = try_to_load_from_cache(repository, FILE)
     try:
@@ -25,7 +25,7 @@ def pretrained(repository: str, folder: Path | None = None) -> Path:
             f"{repository} cannot be fetched from huggingface.co ({type(error).__name__})."
             " A site without internet names a folder that holds ResNet50 in CSTD_RESNET_DIR."
         )
-        raise Unavailable("no_pretrained", detail) from error
+        raise LibraryCode.NO_PRETRAINED.error(detail) from error
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ class Settings(ServiceSettings, Limits):
     """When it is not the API key."""
     redis_url: SecretStr | None = None
     cache_seconds: int = Field(24 * 3600, gt=0)
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$")
     weights: Path | None = None
     resnet_dir: Path | None = None
     references: int = Field(1, ge=1, le=8)

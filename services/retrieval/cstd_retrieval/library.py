@@ -8,7 +8,7 @@ from cstd_retrieval.index import Index, matrix
 from cstd_retrieval.store import Store
 from cstd_retrieval.upkeep import Upkeep
 from cstd_shared import schemas
-from cstd_shared.errors import Conflict, NotFound
+from cstd_shared.library_codes import LibraryCode
 
 RENEWED_AT_ONCE = 64
 
@@ -103,9 +103,9 @@ class Library:
             detail = (
                 f"The library holds vectors of {own}, not {embedder}: run cstd library reembed."
             )
-            raise Conflict("other_embedder", detail)
+            raise LibraryCode.OTHER_EMBEDDER.error(detail)
 
     def _existing(self, id_: str) -> list[int]:
         if numbers := self._store.numbers_of_id(id_):
             return numbers
-        raise NotFound("reference_not_found", "The library has no reference with that id.")
+        raise LibraryCode.REFERENCE_NOT_FOUND.error()

@@ -20,8 +20,8 @@ from cstd.benchmarks.memory import watching
 from cstd.benchmarks.peers import FFDNET, PAPER
 from cstd.benchmarks.scans import SERIES
 from cstd.client import Client
-from cstd.evaluation.files import as_enhanced, as_nifti
 from cstd.pair import Service, free_port, running_pair
+from cstd.simulation.files import as_enhanced, as_nifti
 from cstd_denoising.formats.packing import Part, pack
 from cstd_shared.problems import bearer
 

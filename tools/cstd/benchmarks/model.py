@@ -5,16 +5,17 @@ from collections import deque
 import numpy as np
 
 from cstd.benchmarks.figures import Figure, typical
-from cstd_denoising.engine import Engine
+from cstd_denoising.inference.batches import Task
+from cstd_denoising.inference.devices import choose_device
+from cstd_denoising.inference.engine import Engine
+from cstd_denoising.inference.workers import BATCH_PIXELS
 from cstd_denoising.network import weights
-from cstd_denoising.network.hardware import best_device, keep_freed_memory
-from cstd_denoising.tasks import Task
-from cstd_denoising.workers import BATCH_PIXELS
+from cstd_denoising.runtime import keep_freed_memory
 
 
 def model_alone() -> Figure:
     keep_freed_memory()
-    device = best_device()
+    device = choose_device()
     engine = Engine(weights.load(weights.SHIPPED)[0], device)
     image, reference = np.random.default_rng(0).random((2, 256, 256), np.float32)
     count = 16 * BATCH_PIXELS[device.type] // image.size

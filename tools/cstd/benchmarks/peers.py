@@ -12,8 +12,8 @@ from torchvision.models import resnet50
 from cstd.benchmarks.figures import Figure, typical
 from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import References
-from cstd_denoising.network.hardware import keep_freed_memory
 from cstd_denoising.network.presets import PRESETS
+from cstd_denoising.runtime import keep_freed_memory
 
 FFDNET, PAPER = "FFDNet's shape, 256²", "The paper's pipeline, 256²"
 

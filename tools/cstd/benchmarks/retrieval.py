@@ -16,7 +16,7 @@ from cstd.benchmarks.figures import Figure, milliseconds, spread
 from cstd.benchmarks.memory import watching
 from cstd.benchmarks.vectors import Vectors
 from cstd.pair import Service, free_port
-from cstd_denoising.retrieval import Retrieval
+from cstd_denoising.references.retrieval import Retrieval
 from cstd_shared import schemas
 
 AT_ONCE, SLICES_A_SUBJECT = 16 * schemas.MOST_AT_ONCE, 200

@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
-from cstd.demo import template
-from cstd.evaluation.files import as_dicom, as_dicom_series
-from cstd.training.scanner import Protocol, acquire
+from cstd.evaluation.demo import template
+from cstd.simulation.files import as_dicom, as_dicom_series
+from cstd.simulation.scanner import Protocol, simulate
 from cstd_denoising.formats.containers import Member
-from cstd_denoising.intensity import Pixels
+from cstd_denoising.imaging.intensity import Pixels
 
 SERIES = 48
 FIRST_LEVEL = 50
@@ -22,7 +22,7 @@ def clean(count: int, side: int = 256) -> Pixels:
 
 
 def noisy(count: int, side: int = 256) -> Pixels:
-    return acquire(clean(count, side), np.ones((side, side), bool), Protocol(0.08), _rng).noisy
+    return simulate(clean(count, side), Protocol(0.08), int(_rng.integers(1 << 31))).noisy
 
 
 def single_files(count: int, side: int = 256) -> list[bytes]:

@@ -9,11 +9,11 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from cstd.simulation.scanner import Protocol, simulate
 from cstd.training.prepare import CleanStack, Embed
-from cstd.training.scanner import Protocol, acquire
-from cstd_denoising.intensity import Pixels, normalised
-from cstd_denoising.screening import is_empty
-from cstd_shared.errors import InvalidInput
+from cstd_denoising.formats.codes import FileCode
+from cstd_denoising.imaging.intensity import Pixels, normalised
+from cstd_denoising.imaging.masks import is_empty
 
 PAIRS = 4096  # Twice the dimensions, so that the spread has full rank.
 QUERIES = 1000
@@ -40,7 +40,7 @@ class Vectors:
             images = map(normalised, stack.pixels)
             sides[stack.subject in asking] += [image for image in images if not is_empty(image)]
         if not all(sides.values()):
-            raise InvalidInput("empty", "The retrieval benchmark needs two subjects or more.")
+            raise FileCode.EMPTY.error("The retrieval benchmark needs two subjects or more.")
         stored, asked = (
             [sides[side][n] for n in rng.integers(len(sides[side]), size=size)]
             for side, size in ((False, pairs), (True, queries))
@@ -49,7 +49,7 @@ class Vectors:
         differences = (first - second).double()
         covariance = differences.T @ differences / (2 * pairs) + 1e-12 * torch.eye(first.shape[1])
         noisy = [
-            acquire(s[None], s > 0, Protocol(rng.uniform(0.03, 0.2)), rng).noisy[0] for s in asked
+            simulate(s, Protocol(rng.uniform(0.03, 0.2)), n).noisy for n, s in enumerate(asked)
         ]
         spread = torch.linalg.cholesky(covariance).float()
         return cls(torch.cat([first, second]), spread, torch.from_numpy(embed(noisy)))

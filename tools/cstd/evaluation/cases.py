@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
+from cstd.simulation.scanner import Protocol, simulate
 from cstd.training.prepare import CleanStack
-from cstd.training.scanner import Protocol, acquire
-from cstd_denoising.intensity import Mask, Pixels, normalised
-from cstd_denoising.masks import head_mask
-from cstd_shared.errors import InvalidInput
+from cstd_denoising.imaging.intensity import Pixels, normalised
+from cstd_denoising.imaging.masks import Mask, body_mask, tissue
+from cstd_shared.codes import RequestCode
 
 KINDS = {
     "gaussian": Protocol(0, coils=0),
     "rician": Protocol(0),
-    "scanner": Protocol(0, coils=4, band=(0.7, 0.7), g_factor=0.6),
+    "scanner": Protocol(0, coils=4, row_band=0.7, column_band=0.7, g_factor=0.6),
 }
 RICIAN = Protocol(0.1)
 LESION_CONTRAST, LESION_RADIUS, LESIONS = 0.2, 2.5, 6
@@ -30,10 +30,10 @@ class Slice:
 
     def scanned(self, protocol: Protocol, change: Pixels | float = 0) -> "Case":
         """The noise is the same whatever `change` is added to the anatomy."""
-        head, rng = head_mask(self.clean), np.random.default_rng(self.seed)
-        scan = acquire((self.clean + change)[None].astype(np.float32), head, protocol, rng)
+        head = body_mask(self.clean)
+        scan = simulate((self.clean + change).astype(np.float32), protocol, self.seed)
         level = float(scan.level[head].mean())
-        return Case(self.subject, scan.noisy[0], scan.truth, head, level, scan.floor)
+        return Case(self.subject, scan.noisy, scan.signal, head, level, scan.floor)
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,12 @@ def parse_noise(name: str) -> Protocol:
         return replace(KINDS[kind], sigma=float(sigma))
     except (KeyError, ValueError):
         detail = f"Noise is written like rician:0.1, with one of {', '.join(KINDS)}."
-        raise InvalidInput("invalid_request", detail) from None
+        raise RequestCode.INVALID_REQUEST.error(detail) from None
 
 
 def central(pixels: Pixels, count: int) -> slice:
     """The run of `count` slices around the one with the most tissue."""
-    fullest = int((normalised(pixels) > 0.15).sum((1, 2)).argmax())
+    fullest = int(tissue(normalised(pixels)).sum((1, 2)).argmax())
     first = min(max(fullest - count // 2, 0), max(len(pixels) - count, 0))
     return slice(first, first + count)
 
@@ -78,7 +78,7 @@ def slices_of(stacks: Iterable[CleanStack]) -> list[Slice]:
 
 def small_lesions(clean: Pixels, seed: int) -> Mask:
     """Discs of five pixels across, in even tissue deep inside the head."""
-    deep = ndimage.distance_transform_edt(head_mask(clean))
+    deep = ndimage.distance_transform_edt(body_mask(clean))
     spread = ndimage.maximum_filter(clean, 9) - ndimage.minimum_filter(clean, 9)
     inside = deep >= 0.3 * deep.max()
     even = inside & (spread <= np.percentile(spread[inside], 20))

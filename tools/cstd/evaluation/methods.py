@@ -9,14 +9,15 @@ import numpy as np
 from safetensors import safe_open
 
 from cstd.evaluation.cases import Case, Method
-from cstd.evaluation.shelf import Shelf
+from cstd.evaluation.ranking import MemoryLibrary
 from cstd.evaluation.tid import tid
 from cstd.training.recipes import RECIPES
-from cstd_denoising.engine import Engine
-from cstd_denoising.intensity import Pixels
+from cstd_denoising.imaging.intensity import Pixels
+from cstd_denoising.inference.batches import Task
+from cstd_denoising.inference.devices import choose_device
+from cstd_denoising.inference.engine import Engine
 from cstd_denoising.network import weights
-from cstd_denoising.network.hardware import best_device
-from cstd_denoising.tasks import Task
+from cstd_denoising.network.cstd import Cstd
 from cstd_shared.errors import Unavailable
 
 TID_REFERENCES = 4
@@ -33,23 +34,23 @@ class Network:
         model, _ = weights.load(path, {name: recipe.build for name, recipe in RECIPES.items()})
         with safe_open(path, "pt") as file:
             kind, minutes = file.metadata()["model"], float(file.metadata()["minutes"])
-        engine = Engine(model, best_device())
-        return cls(f"{kind}, {minutes:.3g} min", engine, any(RECIPES[kind].reference_shares))
+        engine = Engine(model, choose_device())
+        return cls(f"{kind}, {minutes:.3g} min", engine, isinstance(model, Cstd))
 
     def __call__(self, noisy: Pixels, *references: Pixels) -> Pixels:
         [noise] = self.engine.estimate([noisy])
         [(_, denoised)] = self.engine.denoise([Task(noisy, noise, references)])
-        return denoised
+        return denoised.pixels
 
-    def with_library(self, shelf: Shelf | None) -> Method:
-        if shelf is None or not self.takes_references:
+    def with_library(self, library: MemoryLibrary | None) -> Method:
+        if library is None or not self.takes_references:
             return lambda case: self(case.noisy)
-        return lambda case: self(case.noisy, shelf.ranked(case)[0])
+        return lambda case: self(case.noisy, library.ranked(case)[0])
 
 
-def classical(shelf: Shelf | None, *, with_bm3d: bool) -> dict[str, Method]:
+def classical(library: MemoryLibrary | None, *, with_bm3d: bool) -> dict[str, Method]:
     methods: dict[str, Method] = {"BM3D": bm3d} if with_bm3d else {}
-    return methods | ({"TID": partial(_tid, shelf)} if shelf else {})
+    return methods | ({"TID": partial(_tid, library)} if library else {})
 
 
 def bm3d(case: Case) -> Pixels:
@@ -65,8 +66,8 @@ def bm3d(case: Case) -> Pixels:
     return _unbiased(collaborative_filter(case.noisy, case.sigma), case)
 
 
-def _tid(shelf: Shelf, case: Case) -> Pixels:
-    return _unbiased(tid(case.noisy, shelf.ranked(case)[:TID_REFERENCES], case.sigma), case)
+def _tid(library: MemoryLibrary, case: Case) -> Pixels:
+    return _unbiased(tid(case.noisy, library.ranked(case)[:TID_REFERENCES], case.sigma), case)
 
 
 def _unbiased(mean: Pixels, case: Case) -> Pixels:

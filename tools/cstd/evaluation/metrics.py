@@ -7,7 +7,8 @@ import numpy as np
 from scipy import stats
 from skimage.metrics import structural_similarity
 
-from cstd_denoising.intensity import Mask, Pixels
+from cstd_denoising.imaging.intensity import Pixels
+from cstd_denoising.imaging.masks import Mask
 
 
 class Interval(NamedTuple):

@@ -9,10 +9,10 @@ from skimage.registration import phase_cross_correlation
 from cstd.evaluation.cases import Case, Method, Slice, central, parse_noise
 from cstd.evaluation.methods import Network
 from cstd.evaluation.metrics import psnr, ssim
+from cstd.evaluation.ranking import MemoryLibrary
 from cstd.evaluation.results import Results
-from cstd.evaluation.shelf import Shelf
-from cstd_denoising.intensity import Mask, Pixels, peak
-from cstd_denoising.masks import head_mask
+from cstd_denoising.imaging.intensity import Pixels, peak
+from cstd_denoising.imaging.masks import Mask, body_mask
 
 PSNR, SSIM, REFERENCE_GAIN = "PSNR (dB)", "SSIM", "PSNR over no reference (dB)"
 AVERAGES = "Averages that one real repetition is worth"
@@ -41,12 +41,12 @@ def vary_references(
     results: Results,
     slices: Sequence[Slice],
     networks: Sequence[Network],
-    shelf: Shelf,
-    wrong_contrast: Shelf | None,
+    library: MemoryLibrary,
+    wrong_contrast: MemoryLibrary | None,
 ) -> None:
     """Experiment 3: what a better or worse reference changes, under the same noise."""
     for n, case in enumerate(one.scanned(parse_noise("gaussian:0.1")) for one in slices):
-        ranked = shelf.ranked(case)
+        ranked = library.ranked(case)
         choices = {
             "best": ranked[:1],
             "best three": ranked[:3],
@@ -111,7 +111,7 @@ def _aligned(repeats: Pixels, to: int) -> Pixels:
 def _unclipped_brain(repeats: Pixels) -> Mask:
     smooth = ndimage.gaussian_filter(repeats.mean(0), 2)
     air = np.percentile(smooth, 10)
-    brain: Mask = ndimage.binary_erosion(head_mask(smooth - air - 0.1), iterations=12)
+    brain: Mask = ndimage.binary_erosion(body_mask(smooth - air - 0.1), iterations=12)
     brain &= ndimage.maximum_filter(repeats.mean(0), 3) < 0.9 * repeats.max()
     return brain
 

@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cstd.evaluation.metrics import over_subjects
-from cstd.panels import side_by_side
-from cstd_denoising.intensity import Pixels
+from cstd.evaluation.panels import side_by_side
+from cstd_denoising.imaging.intensity import Pixels
 
 Cell = dict[str, list[float]]
 """Scores by subject."""

@@ -9,7 +9,8 @@ from cstd.evaluation.cases import RICIAN, Method, Slice, painted, shown, small_l
 from cstd.evaluation.methods import Network
 from cstd.evaluation.metrics import psnr
 from cstd.evaluation.results import Results
-from cstd_denoising.intensity import Mask, Pixels, normalised
+from cstd_denoising.imaging.intensity import Pixels, normalised
+from cstd_denoising.imaging.masks import Mask
 
 SAFETY, LESIONS = "Safety", "Contrast kept by real lesions (%)"
 SMALL_LESION = "small lesions keep (% of contrast)"

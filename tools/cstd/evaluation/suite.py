@@ -10,21 +10,22 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from cstd.client import connect
-from cstd.evaluation import own_images, paper, safety
+from cstd.evaluation import aligned, paper, safety
 from cstd.evaluation.cases import Case, Method, Slice, slices_of
 from cstd.evaluation.methods import Network, bm3d, classical
+from cstd.evaluation.ranking import MemoryLibrary
 from cstd.evaluation.results import Results
-from cstd.evaluation.shelf import Shelf
-from cstd.exports import UNBOUNDED
+from cstd.export.folders import UNBOUNDED
 from cstd.training.prepare import CleanStack
 from cstd.training.sources import clean_stacks
-from cstd_denoising.embedder import Embedder
+from cstd_denoising.formats.codes import FileCode
 from cstd_denoising.formats.reading import read
-from cstd_denoising.intensity import Pixels
-from cstd_denoising.network.hardware import best_device
+from cstd_denoising.formats.stacks import arrange
+from cstd_denoising.imaging.intensity import Pixels
+from cstd_denoising.inference.devices import choose_device
 from cstd_denoising.pretrained import RESNET50, pretrained
-from cstd_denoising.stacks import arrange
-from cstd_shared.errors import InvalidInput
+from cstd_denoising.references.embedder import Embedder
+from cstd_shared.codes import RequestCode
 
 
 @dataclass(frozen=True)
@@ -71,33 +72,37 @@ class Suite:
 
     @cached_property
     def _embedder(self) -> Embedder:
-        return Embedder(pretrained(RESNET50, self.resnet_dir), best_device())
+        return Embedder(pretrained(RESNET50, self.resnet_dir), choose_device())
 
     @cached_property
-    def _shelf(self) -> Shelf | None:
-        return Shelf(_stacks(self.library), self._embedder) if self.library else None
+    def _library(self) -> MemoryLibrary | None:
+        return MemoryLibrary(_stacks(self.library), self._embedder) if self.library else None
 
     @property
     def _all(self) -> dict[str, Method]:
-        methods = {network.name: network.with_library(self._shelf) for network in self._networks}
-        if self._shelf:
+        methods = {network.name: network.with_library(self._library) for network in self._networks}
+        if self._library:
             methods["CSTD, empty library"] = self._networks[0].with_library(None)
-        return methods | classical(self._shelf, with_bm3d=self.with_bm3d)
+        return methods | classical(self._library, with_bm3d=self.with_bm3d)
 
     @property
     def _main(self) -> dict[str, Method]:
         return {name: method for name, method in self._all.items() if name in ("CSTD", "BM3D")}
 
     def _references(self, results: Results) -> None:
-        assert self._shelf is not None
-        wrong = Shelf(_stacks(self.wrong_contrast), self._embedder) if self.wrong_contrast else None
+        assert self._library is not None
+        wrong = (
+            MemoryLibrary(_stacks(self.wrong_contrast), self._embedder)
+            if self.wrong_contrast
+            else None
+        )
         networks = [network for network in self._networks if network.takes_references]
-        paper.vary_references(results, self._slices, networks, self._shelf, wrong)
+        paper.vary_references(results, self._slices, networks, self._library, wrong)
 
     def _repetitions(self, results: Results) -> None:
         scans = [np.concatenate([s.pixels for s in _stacks(path)]) for path in self.repetitions]
         if len(scans) < 2 or len({scan.shape for scan in scans}) > 1:
-            raise InvalidInput("invalid_request", "Give two or more repetitions of one shape.")
+            raise RequestCode.INVALID_REQUEST.error("Give two or more repetitions of one shape.")
         paper.real_repetitions(results, np.stack(scans), self._main)
 
     def _lesions(self, results: Results) -> None:
@@ -112,15 +117,15 @@ class Suite:
         in_slices: dict[str, Method] = {"BM3D": _each_slice} if self.with_bm3d else {}
         with TemporaryDirectory() as empty, connect(None, Path(empty), self.weights) as client:
             for stack in _stacks(*self.volumes) if self.volumes else []:
-                own_images.try_neighbours(results, client, stack, in_volume)
+                aligned.try_neighbours(results, client, stack, in_volume)
             for pattern in self.guides:
                 targets, guides = _stacks(*self.images), _stacks(pattern)
                 if [s.subject for s in targets] != [s.subject for s in guides]:
-                    raise InvalidInput(
-                        "invalid_request", "Give one guide for each image, in order."
+                    raise RequestCode.INVALID_REQUEST.error(
+                        "Give one guide for each image, in order."
                     )
                 pairs = list(zip(targets, guides, strict=True))
-                own_images.try_guides(results, client, Path(guides[0].name).name, pairs, in_slices)
+                aligned.try_guides(results, client, Path(guides[0].name).name, pairs, in_slices)
 
 
 def _each_slice(case: Case) -> Pixels:
@@ -135,4 +140,4 @@ def _stacks(*patterns: str) -> list[CleanStack]:
     ]
     if stacks := list(clean_stacks(paths, every_plane=False)):
         return stacks
-    raise InvalidInput("empty", f"There is no MR image in {', '.join(patterns)}.")
+    raise FileCode.EMPTY.error(f"There is no MR image in {', '.join(patterns)}.")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cstd_denoising.intensity import Pixels
+from cstd_denoising.imaging.intensity import Pixels
 
 PATCH, STEP, DATABASE_STEP, NEAREST = 8, 4, 2, 40
 QUERIES_AT_ONCE = 256

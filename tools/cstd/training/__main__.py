@@ -14,8 +14,10 @@ if __name__ == "__main__":
     parser.add_argument("--model", choices=RECIPES, default="default")
     parser.add_argument("--minutes", type=float, required=True)
     parser.add_argument("--start-from", type=Path)
+    parser.add_argument("--compile", action="store_true")
     given = parser.parse_args()
+    pack = Pack.load(given.pack)
     for state in train(
-        Pack.load(given.pack), given.model, given.run, given.minutes, given.start_from
+        pack, given.model, given.run, given.minutes, given.start_from, compiled=given.compile
     ):
         print(state, flush=True)

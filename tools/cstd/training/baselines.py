@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from cstd_denoising.network.denoiser import CORRECTIONS, Denoiser, References
 from cstd_denoising.network.noise import Noise
-from cstd_denoising.network.planes import IMAGE_PLANES, Own, image_planes
+from cstd_denoising.network.planes import IMAGE_PLANES, AlignedImages, image_planes
 
 
 class Baseline(Denoiser):
@@ -19,7 +19,11 @@ class Baseline(Denoiser):
         nn.init.zeros_(self.last.weight)
 
     def correct(
-        self, noisy: Tensor, noise: Noise, references: References | None, own: Own | None
+        self,
+        noisy: Tensor,
+        noise: Noise,
+        references: References | None,
+        aligned: AlignedImages | None,
     ) -> Tensor:
         corrections: Tensor = self.last(self.body(self.first(image_planes(noisy, noise))))
         return corrections

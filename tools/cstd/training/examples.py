@@ -1,265 +1,251 @@
-"""Training examples: crops of a pack's slices, scanned anew each time."""
+"""Training examples: crops of a pack's slices, scanned anew each time, a whole batch at once."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from PIL import Image
-from scipy import ndimage
 from torch import Tensor
-from torch.utils.data import Dataset, default_collate
 
-from cstd.training.lesions import paint_lesions
+from cstd.simulation.anatomy import displaced, recontrasted
+from cstd.simulation.lesions import COUNT, draw_lesions
+from cstd.simulation.phantoms import draw_phantom
+from cstd.simulation.protocols import draw_protocols, quantile, saved
+from cstd.simulation.sampler import Sampler
+from cstd.simulation.scanner import Protocol, acquire, depth_in_body
+from cstd.training.crops import Slices, View
 from cstd.training.pack import Pack
-from cstd.training.scanner import Protocol, acquire, draw_protocol
-from cstd_denoising.intensity import Pixels, normalised, peak
-from cstd_denoising.masks import head_mask
-from cstd_denoising.network.noise import Noise
-from cstd_denoising.network.planes import FARTHEST_SECOND, NEIGHBOURS, Own
+from cstd_denoising.imaging.neighbours import STEPS, closeness
+from cstd_denoising.network.noise import RICIAN_FLOOR, Noise
+from cstd_denoising.network.planes import AlignedImages
+
+Kind = Literal["alone", "neighbours", "guide", "both", "reference"]
 
 CROP = 96
 LARGE_MATRIX = 256
-SLICES_A_STACK = 60  # A longer stack is drawn from no more often than one of this length.
-NEIGHBOUR_SHARE = 0.38  # Of the examples with own images. The others have a guide.
+SLICES_A_STACK = 40  # A longer stack is drawn from no more often than one of this length.
+PHANTOM_SHARE, SLICES_A_PHANTOM = 0.07, 12
 LESION_SHARE = 0.42
 # Less added noise than this, and the networks would learn to leave the slice's own noise alone.
-OVER_OWN_NOISE = 1.5
+OVER_OWN_NOISE = 1.3
 AIR_WEIGHT, LESION_WEIGHT = 0.1, 8.0
-DECOY_WEIGHT = 120.0  # Where only the guide has a lesion. To copy it over would be to invent one.
+# Where only another image has a lesion. To copy it over would be to invent one.
+GUIDE_DECOY_WEIGHT, NEIGHBOUR_DECOY_WEIGHT = 120.0, 30.0
+LEAST_AIR = 0.025  # The share of a slice that must be air for it to show its floor.
+REACH = max(STEPS)
 
 
 class Example(NamedTuple):
     noisy: Tensor
     truth: Tensor
-    head: Tensor
+    """With as much of the floor taken out as `told` says."""
+    body: Tensor
+    """1 in the body, and 0 in air and where the image is masked."""
     weight: Tensor
     """Of each pixel's error."""
-    noise: Noise
-    reference: Tensor
-    own: Own
+    evident: Noise
+    """What an estimator should find: the true noise, and the floor that there is evidence of."""
+    told: Noise
+    """What the network is given, which is a little off, as estimates and users are."""
+    reference: Tensor | None = None
+    aligned: AlignedImages | None = None
 
 
-@dataclass(frozen=True)
-class View:
-    """A crop, placed in shares of the image so that it suits a reference of another size."""
-
-    place: tuple[float, float]
-    zoom: float
-    turns: int
-    mirrored: bool
-    size: int
-
-    def of(self, image: NDArray[np.generic]) -> Pixels:
-        side = round(self.size / self.zoom)
-        top, left = (round(p * (n - side)) for p, n in zip(self.place, image.shape, strict=True))
-        crop = Image.fromarray(image).crop((left, top, left + side, top + side)).convert("F")
-        turned = np.rot90(
-            np.asarray(crop.resize((self.size, self.size), Image.Resampling.LANCZOS)), self.turns
+class Examples:
+    def __init__(self, pack: Pack, device: torch.device, *, held_out: bool, seed: int) -> None:
+        rng, slices, self.device = np.random.default_rng(seed), pack.slices, device
+        count = 0 if held_out else len(slices) // SLICES_A_PHANTOM
+        self.slices = Slices(pack.images + [draw_phantom(rng) for _ in range(count)], device)
+        self._real = len(slices)
+        self.slices.own_noise[self._real :] = 0
+        self.stack, self.spacing, self.references, self.guides = (
+            torch.tensor(np.ascontiguousarray(slices[field]), device=device)
+            for field in ("stack", "spacing", "references", "guides")
         )
-        return (turned[:, ::-1] if self.mirrored else turned).clip(min=0)
-
-
-class Batches(Dataset[Example]):
-    """Batch number n is always the same, so a resumed run goes on where it stopped."""
-
-    def __init__(
-        self,
-        pack: Pack,
-        size: int,
-        *,
-        held_out: bool,
-        own: float,
-        seed: int,
-        crop: int = CROP,
-        plain: bool = False,
-    ) -> None:
-        """`own` is the share of examples that come with neighbours or a guide."""
-        self.pack, self.size, self.own, self.seed = pack, size, own, seed
-        self.crop, self.plain = crop, plain
-        self.peaks = [peak(image.astype(np.float32)) for image in pack.images]
-        self.surveyed: dict[int, tuple[NDArray[np.uint8], float]] = {}
-        slices = pack.slices
         length = np.bincount(slices["stack"])[slices["stack"]]
-        chance = (slices["held_out"] == held_out) * np.minimum(1, SLICES_A_STACK / length)
-        self.any = chance.cumsum()
-        self.with_neighbours = (
-            chance * (length > 1) / slices["spacing"].clip(min=1) ** 1.5
-        ).cumsum()
-        self.with_guide = (chance * (slices["guides"][:, 0] >= 0)).cumsum()
+        real = (slices["held_out"] == held_out) * np.minimum(1, SLICES_A_STACK / length)
+        real *= (self.slices.tissue[: self._real].flatten().cpu().numpy() / 0.35).clip(0.1, 1)
+        stacked = real * closeness(slices["spacing"][:, None] * np.abs(STEPS))[:, 0] ** 1.5
+        guided = slices["guides"][:, 0] >= 0
+        chances: dict[Kind, np.ndarray] = {
+            "alone": np.append(real, np.ones(count) * PHANTOM_SHARE * real.sum() / max(count, 1)),
+            "neighbours": stacked * (length > 1),
+            "guide": real * guided,
+            "both": stacked * (length > 1) * guided,
+            "reference": real,
+        }
+        self.chances = {
+            kind: torch.tensor(chance.cumsum(), dtype=torch.float32, device=device)
+            for kind, chance in chances.items()
+            if chance.any()
+        }
 
-    def __getitem__(self, number: int) -> Example:
-        rng = np.random.default_rng([self.seed, number])
-        batch: Example = default_collate([self.example(rng) for _ in range(self.size)])
-        return batch
+    def draw(self, kind: Kind, sampler: Sampler, size: int = CROP, coarse: float = 0.1) -> Example:
+        """`coarse` is the share of single slices that get voxels of 2 to 4 mm."""
+        stacked, guided = kind in ("neighbours", "both"), kind in ("guide", "both")
+        n = sampler.index(self.chances[kind])
+        view = View.draw(size, self._zoom(n, coarse * (kind == "alone"), sampler), sampler)
+        if stacked:
+            clean, near = self._with_neighbours(n, view, sampler)
+        else:
+            clean, near = self.crop(n, view), view.zoom.new_zeros(len(n), len(STEPS), 1, 1)
+        middle = np.s_[:, clean.shape[1] // 2, None]
+        body, tissue = depth_in_body(clean[middle]) > 0.5, clean[middle] > 0.12
 
-    def example(self, rng: np.random.Generator) -> Example:
-        kind = rng.random()
-        stacked = kind < NEIGHBOUR_SHARE * self.own and self.with_neighbours[-1] > 0
-        guided = NEIGHBOUR_SHARE * self.own <= kind < self.own and self.with_guide[-1] > 0
-        n = _draw(self.with_neighbours if stacked else self.with_guide if guided else self.any, rng)
-        guides = [g for g in self.pack.slices["guides"][n] if g >= 0]
-        guided |= bool(stacked and guides and rng.random() < 0.3)
-        view = self._view(n, rng)
+        new_contrast = sampler.chance(0.35 if stacked else 0.12)
+        own_noise = self.slices.own_noise[n] * view.zoom.clamp(max=1) ** 1.5 * (1 + new_contrast)
+        quiet = torch.where(view.zoom < 0.5, 0.65, 0.22)
+        protocol = draw_protocols(sampler, OVER_OWN_NOISE * own_noise, quiet)
+        # The components of a diffusion series have either sign, and Gaussian noise.
+        signed = new_contrast & (torch.as_tensor(protocol.coils) == 0)
+        clean = recontrasted(clean, new_contrast, signed, sampler)
 
-        # The slice, its neighbours and its guide.
-        images = np.zeros((len(NEIGHBOURS) + 2, self.crop, self.crop), np.float32)
-        images[0] = view.of(self.pack.images[n]) / self.peaks[n]
-        scanned = images[: -1 if stacked else 1]
-        closeness = self._neighbours(n, view, scanned, rng) if stacked else [0] * len(NEIGHBOURS)
-        if not self.plain:
-            scanned[:] = _recontrast(scanned, rng)
-        if guided:
-            images[-1] = self._guide(rng.choice(guides), view, rng)
-        mask, own_noise = self._survey(n)
-        head = view.of(mask) > 127
-        evidence, healthy = np.zeros_like(images[0]), images[[0, -1]]
-        if rng.random() < LESION_SHARE + 0.15 * guided:
-            share = 0.5 if guided else 0.7 if stacked else 0.8
-            evidence = paint_lesions(
-                images, head & (images[0] > 0.12), lambda: _visibility(share, rng), rng
-            )
-
-        in_slice, in_guide = np.abs(images[[0, -1]] - healthy)
-        decoys = guided & (in_slice == 0) & (in_guide > 0.04)
-
-        protocol = draw_protocol(rng, OVER_OWN_NOISE * own_noise * min(view.zoom, 1) ** 2)
-        scan = acquire(scanned, head, protocol, rng)
-        scale = peak(scan.noisy[0]) * rng.uniform(0.92, 1.15) ** 2
-        guide, guide_level = images[-1], 0.0
-        if guided:
-            guide, guide_level = _scan_guide(guide, protocol, rng)
+        lesions = draw_lesions(tissue, LESION_SHARE + 0.15 * guided, sampler)
+        shown = _in_stack(sampler) if stacked else sampler.chance(1 - guided / 2, COUNT).float()
+        in_slice = shown[:, :, shown.shape[2] // 2, None]
+        clean = clean + lesions.painted(lesions.contrast * shown)
         # To insist on a lesion that the noise hides would teach the network to invent one.
-        detectable = (evidence / (3 * protocol.sigma) - 1.3).clip(0, 1)
-        weight = AIR_WEIGHT + (1 - AIR_WEIGHT) * head + LESION_WEIGHT * detectable
-        weight += DECOY_WEIGHT * decoys
+        weights = LESION_WEIGHT * in_slice + NEIGHBOUR_DECOY_WEIGHT * stacked * (1 - in_slice)
+        weights = weights * lesions.detectable(torch.as_tensor(protocol.sigma))
+        guide, guide_level = torch.zeros_like(clean[middle]), torch.zeros_like(view.zoom)
+        if guided:
+            strength = sampler.uniform(0.3, 1.3, COUNT) - in_slice * sampler.uniform(0, 1.3, COUNT)
+            in_guide = lesions.contrast * strength * sampler.chance(0.6, COUNT)
+            weights += GUIDE_DECOY_WEIGHT * (1 - in_slice) * (in_guide.abs() > 0.04)
+            guide = self._guide(n, view, sampler) + lesions.painted(in_guide)
+            guide, guide_level = _scanned_guide(guide.clamp(min=0), protocol, sampler)
+
+        scan, kept = saved(
+            acquire(clean.where(signed, clean.clamp(min=0)), protocol, sampler), sampler
+        )
+        weight = kept * (AIR_WEIGHT + (1 - AIR_WEIGHT) * body + lesions.painted(weights))
+        scale = _scale(scan.noisy, sampler)
+        noisy, signal = scan.noisy / scale, scan.signal[middle] / scale
+        noise = Noise(scan.level / scale, scan.floor, scan.correlation)
+        floor = sampler.choice(
+            (0.1, 0.0), (0.1, noise.floor.clamp(max=RICIAN_FLOOR)), otherwise=noise.floor
+        )
+        aligned = None
+        if stacked or guided:
+            others = noisy[:, [REACH + step if stacked else 0 for step in STEPS]]
+            aligned = AlignedImages(others, near, guide, guide_level)
         return Example(
-            _tensor(scan.noisy[:1] / scale),
-            _tensor(scan.truth[None] / scale),
-            _tensor(head[None]),
-            _tensor(weight[None] / weight.mean()),
-            Noise(
-                _tensor(scan.level[None] / scale), _column(scan.floor), _column(scan.correlation)
-            ),
-            _tensor(self._reference(n, view, rng)[None, None]),
-            Own(
-                _tensor(scan.noisy[1:] / scale if stacked else images[1:-1]),
-                _column(closeness),
-                _tensor(guide[None]),
-                _column(guide_level),
-            ),
+            noisy[middle],
+            kept * _with_rest_of_floor(signal, noise, floor),
+            (body & kept).float(),
+            weight / weight.mean((2, 3), keepdim=True),
+            noise._replace(floor=_evident_floor(signal, noise, kept)),
+            _misjudged(noise._replace(floor=floor), sampler),
+            self.stranger(n, view, sampler)[:, None] if kind == "reference" else None,
+            aligned,
         )
 
-    def _view(self, n: int, rng: np.random.Generator) -> View:
-        if self.plain:
-            return View((rng.random(), rng.random()), 1, 0, rng.random() < 0.5, self.crop)
-        # Shrinking gives sharper and cleaner targets, and large matrices have room for it.
-        shrink = 0.45 if min(self.pack.images[n].shape) > LARGE_MATRIX else 0.14
-        zooms = [rng.uniform(0.4, 0.9), rng.uniform(1.1, 2.2), 1]
-        zoom = rng.choice(zooms, p=[shrink, 0.1, 0.9 - shrink])
-        turns = int(rng.integers(4)) if rng.random() < 0.2 else 0
-        return View((rng.random(), rng.random()), zoom, turns, rng.random() < 0.5, self.crop)
+    def crop(self, n: Tensor, view: View) -> Tensor:
+        """(B, 1, H, W), with bright tissue at 1."""
+        return self.slices.crops(n[:, None], view) / self.slices.peaks[n]
 
-    def _survey(self, n: int) -> tuple[NDArray[np.uint8], float]:
-        """A slice's head mask and its own noise."""
-        if n not in self.surveyed:
-            image = self.pack.images[n].astype(np.float32) / self.peaks[n]
-            head = head_mask(image)
-            self.surveyed[n] = head * np.uint8(255), _own_noise(image, head)
-        return self.surveyed[n]
+    def stranger(self, n: Tensor, view: View, sampler: Sampler) -> Tensor:
+        """One of the slices of other subjects that the library would find, or now and then any."""
+        like = sampler.index(self.chances["reference"]).where(sampler.chance(0.15).flatten(), n)
+        rank = sampler.uniform(0, self.references.shape[1] - 1e-3).long().flatten()
+        reference = self.crop(self.references[like, rank].long(), view)
+        lesions = draw_lesions(reference > 0.12, 0.15, sampler)
+        return (reference + lesions.painted(lesions.contrast)).clamp(min=0)
 
-    def _neighbours(self, n: int, view: View, out: Pixels, rng: np.random.Generator) -> list[float]:
-        """Fills `out` after its first slice, and returns those neighbours' closeness."""
-        slices = self.pack.slices
-        spacing = slices["spacing"][n]
-        step = rng.choice([1, 2, 3], p=[0.8, 0.13, 0.07]) if spacing < 1.5 else 1
-        offsets = np.array([0, *NEIGHBOURS]) * step * rng.choice([1, -1])
-        distances = abs(offsets) * spacing / rng.uniform(0.85, 1.2)
-        others = (n + offsets).clip(0, len(slices) - 1)
-        there = (others == n + offsets) & (slices["stack"][others] == slices["stack"][n])
-        there[3:] &= distances[3:] <= FARTHEST_SECOND
-        for place in np.flatnonzero(there)[1:]:
-            out[place] = view.of(self.pack.images[others[place]]) / self.peaks[n]
-        if there.all() and rng.random() < 0.35:  # As after interpolation between slices.
-            order = offsets.argsort()
-            out[order] = ndimage.gaussian_filter1d(out[order], rng.uniform(0.4, 0.9), 0)
-        for place in np.flatnonzero(there & (rng.random(len(there)) < 0.05) & (offsets != 0)):
-            out[place] = _displaced(out[place], rng) * rng.uniform(0.85, 1.15)
-        there &= rng.random(len(there)) < 0.95
-        return list(there[1:] / distances[1:].clip(min=1))
+    def _zoom(self, n: Tensor, coarse: float, sampler: Sampler) -> Tensor:
+        """Shrinking gives sharper and cleaner targets, and large matrices have room for it."""
+        large = self.slices.shapes[n].amin(1).view(-1, 1, 1, 1) > LARGE_MATRIX
+        shrunk = sampler.uniform(0.5, 0.9)
+        shrunk = shrunk.where(large | (n >= self._real).view_as(large) | sampler.chance(0.3), 1)
+        return sampler.choice(
+            (coarse, sampler.uniform(0.25, 0.5)),
+            (0.1, sampler.uniform(1.1, 2.2)),
+            (0.5, shrunk),
+            otherwise=1.0,
+        )
 
-    def _guide(self, n: int, view: View, rng: np.random.Generator) -> Pixels:
-        guide = view.of(self.pack.images[n]) / np.float32(self.peaks[n])
-        if rng.random() < 0.24:
-            guide = _displaced(guide, rng)
-        if rng.random() < 0.08:
-            guide = ndimage.gaussian_filter(guide, rng.uniform(0.3, 1.5, 2))
-        return guide
+    def _with_neighbours(self, n: Tensor, view: View, sampler: Sampler) -> tuple[Tensor, Tensor]:
+        """The slices in their order in space, and the closeness of those at STEPS."""
+        spacing = self.spacing[n].view(-1, 1, 1, 1)
+        step = sampler.choice((0.13, 2), (0.05, 3), otherwise=1).where(spacing < 1.5, 1)
+        places = torch.arange(-REACH, REACH + 1, device=self.device)
+        wanted = n[:, None] + places * (step * torch.where(sampler.chance(0.5), 1, -1)).flatten(1)
+        numbers = wanted.clamp(0, self._real - 1)
+        there = (numbers == wanted) & (self.stack[numbers] == self.stack[n, None])
+        slices = self.slices.crops(numbers.where(there, n[:, None]), view) / self.slices.peaks[n]
 
-    def _reference(self, n: int, view: View, rng: np.random.Generator) -> Pixels:
-        slices = self.pack.slices
-        chosen = rng.choice(slices["references"][n])
-        stranger = rng.choice(slices["references"][_draw(self.any, rng)])
-        if rng.random() < 0.15 and slices["subject"][stranger] != slices["subject"][n]:
-            chosen = stranger
-        reference = view.of(self.pack.images[chosen])[None] / np.float32(self.peaks[chosen])
-        if rng.random() < 0.15:
-            paint_lesions(reference, reference[0] > 0.12, lambda: np.ones(1), rng)
-        return np.asarray(reference[0])
+        # As after interpolation between slices.
+        width = sampler.choice((0.35, sampler.uniform(0.4, 1.1)), otherwise=0.01)[:, 0]
+        blur = (-(((places[:, None] - places) / width) ** 2) / 2).softmax(-1)
+        slices = (blur @ slices.flatten(2)).view_as(slices)
+        motion = sampler.choice((0.12, sampler.uniform(0.1, 3)), otherwise=0.0)
+        moved = sampler.chance(0.4, len(places)) & (places != 0).view(-1, 1, 1) & (motion > 0)
+        if moved.any():
+            gain = sampler.uniform(0.85, 1.15, len(places))
+            slices = (displaced(slices, motion, sampler) * gain).where(moved, slices)
 
+        there &= ~(sampler.chance(0.05).flatten(1) & (places > sampler.uniform(-1, 2).flatten(1)))
+        distances = places.abs() * (step * spacing * sampler.uniform(0.83, 1.18)).flatten(1)
+        distances = distances.where(there, torch.inf)[:, [REACH + step for step in STEPS]]
+        near = torch.from_numpy(closeness(distances.cpu().numpy())).to(self.device)
+        return slices, near[..., None, None]
 
-def _draw(cumulative: NDArray[np.float64], rng: np.random.Generator) -> int:
-    return int(cumulative.searchsorted(rng.uniform(0, cumulative[-1]), "right"))
+    def _guide(self, n: Tensor, view: View, sampler: Sampler) -> Tensor:
+        first, second = self.guides[n].long().unbind(1)
+        guide = self.crop(second.where((second >= 0) & sampler.chance(0.5).flatten(), first), view)
+        motion = sampler.choice((0.24, sampler.uniform(0.2, 3.5)), otherwise=0.0)
+        return displaced(guide, motion, sampler)
 
 
-def _own_noise(image: Pixels, head: NDArray[np.bool_]) -> float:
-    """From the finest diagonal detail, in the calmer parts of the head."""
-    detail = np.diff(np.diff(image, axis=0, prepend=0), axis=1, prepend=0) / 2
-    calm = ndimage.uniform_filter(detail**2, 8)[::4, ::4][head[::4, ::4]].clip(min=0)
-    return min(float(np.percentile(calm, 20)) ** 0.5, 0.03) if calm.size else 0.0
+def _in_stack(sampler: Sampler) -> Tensor:
+    """(B, COUNT, slices, 1): each lesion's share of its contrast in each slice."""
+    steps = torch.arange(-REACH, REACH + 1, device=sampler.device)[:, None]
+    kind = sampler.uniform(count=COUNT)
+    below, above = (sampler.uniform(0, 1, COUNT).square() * (REACH + 1.5) for _ in range(2))
+    spans = torch.where(steps < 0, below + steps, above - steps).add(0.5).clamp(0, 1)
+    spans = spans.where(steps != 0, 1)
+    beside = (steps.abs() == 1) | ((steps != 0) & (spans > 0.5))
+    one_side = beside & (steps * sampler.normal(1, COUNT) > 0)
+    return torch.where(kind < 0.14, beside, torch.where(kind < 0.22, one_side, spans))
 
 
-def _recontrast(images: Pixels, rng: np.random.Generator) -> Pixels:
-    """Now and then, a contrast that the data lacks, or a slice that is nearly all air."""
-    kind = rng.random()
-    if kind < 0.1:
-        curve = np.array([0, *rng.uniform(0.1, 1, 3), 1.3])
-        return np.asarray(np.interp(images, [0.02, 0.25, 0.5, 0.9, 2], curve), np.float32)
-    if kind < 0.2:
-        return images ** np.float32(np.exp(rng.uniform(-0.3, 0.5)))
-    if kind < 0.215:
-        return images * np.float32(rng.uniform(0, 0.5) ** 2)
-    return images
+def _scanned_guide(guide: Tensor, like: Protocol, sampler: Sampler) -> tuple[Tensor, Tensor]:
+    as_noisy = like.sigma * sampler.uniform(0.1, 1.3)
+    sigma = sampler.choice((0.5, sampler.uniform(0.001, 0.01)), otherwise=as_noisy)
+    band = like.row_band * sampler.choice((0.08, sampler.uniform(0.4, 1)), otherwise=1.0)
+    protocol = replace(like, sigma=sigma, row_band=band, g_factor=0, damping=1)
+    noisy = acquire(guide, protocol, sampler).noisy
+    scale = _scale(noisy, sampler)
+    return noisy / scale, (sigma + sampler.uniform(0, 0.006)) / scale
 
 
-def _visibility(share: float, rng: np.random.Generator) -> NDArray[np.float64]:
-    """One lesion's contrast in the slice, its neighbours and its guide. Any may lack it."""
-    shown = rng.random(6) < (share, 0.55, 0.55, 0.6, 0.6, 0.6)
-    shown[3:5] &= shown[1:3]
-    in_guide = rng.uniform(-1 if shown[0] else 0.3, 1.3)
-    return np.where(shown, [1, *rng.uniform(0.5, 1.1, 4), in_guide], 0)
+def _scale(noisy: Tensor, sampler: Sampler) -> Tensor:
+    """Bright tissue, which lies in the crop or elsewhere in the slice."""
+    bright = quantile(noisy.abs(), torch.full_like(noisy[:, :1, :1, :1], 0.995))
+    elsewhere = sampler.choice((0.3, 1.0), (0.05, sampler.uniform(1, 2.5)), otherwise=1e-3)
+    return bright.maximum(elsewhere) * sampler.uniform(0.92, 1.12).square()
 
 
-def _displaced(image: Pixels, rng: np.random.Generator) -> Pixels:
-    degrees, right, down = rng.uniform(0.05, 1) * rng.normal(0, 3.5, 3)
-    moved = Image.fromarray(image).rotate(
-        degrees, Image.Resampling.BICUBIC, translate=(right, down)
+def _with_rest_of_floor(signal: Tensor, noise: Noise, removed: Tensor) -> Tensor:
+    """The signal where all of the floor is removed, and the mean magnitude where none is."""
+    power, floor = (signal / noise.level).square(), noise.floor.square()
+    variance = (power + floor / 2 - 0.14) / (power + floor + 1e-6)
+    rest = (floor - removed.square().maximum(variance)).clamp(min=0)
+    return (noise.level * (power + rest).sqrt()).where(noise.floor > 0, signal)
+
+
+def _evident_floor(signal: Tensor, noise: Noise, kept: Tensor) -> Tensor:
+    """Only air shows how many coils there were. Without it, one is all that can be assumed."""
+    air = kept & (signal < 0.4 * noise.floor * noise.level)
+    shows = air.float().mean((2, 3), keepdim=True) > LEAST_AIR
+    return noise.floor.where(shows, noise.floor.clamp(max=RICIAN_FLOOR))
+
+
+def _misjudged(noise: Noise, sampler: Sampler) -> Noise:
+    slightly = (0.03 * sampler.field(noise.level.shape[2:], 64) + sampler.normal(0.025)).exp()
+    off = sampler.choice((0.05, sampler.uniform(0.8, 1.5)), (0.55, slightly), otherwise=1.0)
+    return Noise(
+        noise.level * off,
+        noise.floor * sampler.normal(0.03).exp(),
+        (noise.correlation + sampler.normal(0.015, 2)).clamp(min=0),
     )
-    return np.asarray(moved).clip(min=0)
-
-
-def _scan_guide(guide: Pixels, like: Protocol, rng: np.random.Generator) -> tuple[Pixels, float]:
-    sigma = rng.choice([rng.uniform(0.001, 0.01), like.sigma * rng.uniform(0.1, 1.3)], p=[0.5, 0.5])
-    protocol = Protocol(sigma, like.coils, like.band, like.partial, like.taper)
-    noisy = acquire(guide[None], np.ones_like(guide, bool), protocol, rng).noisy[0]
-    return normalised(noisy), (sigma + rng.uniform(0, 0.006)) / peak(noisy)
-
-
-def _tensor(array: NDArray[np.generic]) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(array, np.float32))
-
-
-def _column(values: float | Sequence[float]) -> Tensor:
-    return _tensor(np.reshape(values, (-1, 1, 1)))

@@ -2,57 +2,64 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterator
-from itertools import count
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
-from torch.utils._pytree import tree_map
-from torch.utils.data import DataLoader
 
-from cstd.training.examples import Batches, Example
+from cstd.simulation.sampler import Sampler
+from cstd.training.examples import Example, Examples
 from cstd.training.pack import Pack
-from cstd.training.recipes import RECIPES, Recipe
-from cstd.training.step import Gradients, descend, gradients
+from cstd.training.recipes import RECIPES, Lesson
+from cstd.training.step import ESTIMATOR_SIDES, descend, gradients
+from cstd_denoising.inference.devices import choose_device
 from cstd_denoising.network import weights
-from cstd_denoising.network.denoiser import Denoiser, References
-from cstd_denoising.network.hardware import CORES, best_device, keep_freed_memory, lanes
+from cstd_denoising.network.cstd import Cstd
+from cstd_denoising.network.denoiser import Denoiser
+from cstd_denoising.runtime import CORES, keep_freed_memory, worker_threads
 from cstd_shared.errors import Conflict
 
 CHECKPOINT, WEIGHTS = "checkpoint.pt", "weights.safetensors"
 CHECKPOINT_SECONDS = 60
 WARM_UP_STEPS = 100
 DECAY_SHARE = 0.9  # Of the budget, over which the learning rate falls to 0.
-LANES = 2  # Batches to a step on a CPU, where they run side by side.
-VALIDATION_BATCHES = 12
+BATCHES_A_STEP = 2  # On a CPU they run side by side.
+GPU_BATCH = 24  # Times the recipe's, so that a GPU does not wait for Python.
+VALIDATION_SIZE = 64
 
 
 class Progress(NamedTuple):
     minutes: float
     steps: int
     psnr: float
-    """On held-out subjects, blind, inside the head, with a reference."""
+    """On single slices of held-out subjects, inside the body, with the noise estimated."""
 
     def __str__(self) -> str:
         return f"{self.minutes:.1f} min, {self.steps} steps, held-out PSNR {self.psnr:.2f} dB"
 
 
 def train(
-    pack: Pack, name: str, run: Path, minutes: float, start_from: Path | None = None
+    pack: Pack,
+    name: str,
+    run: Path,
+    minutes: float,
+    start_from: Path | None = None,
+    *,
+    compiled: bool = False,
 ) -> Iterator[Progress]:
     """Trains until the run has had `minutes` in all, and yields after each checkpoint.
 
     `start_from` holds weights of this model, or VGG's for the paper's extractor.
     """
-    recipe, device, budget = RECIPES[name], best_device(), 60 * minutes
+    recipe, device, budget = RECIPES[name], choose_device(), 60 * minutes
     keep_freed_memory()
     torch.manual_seed(0)
     model = recipe.build().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    fixed = () if start_from is None else _start_from(start_from, model)
-    for key, parameter in model.named_parameters():
-        parameter.requires_grad_(key.startswith(recipe.trains) and not key.startswith(fixed))
+    estimator_is_fixed = start_from is not None and _start_from(start_from, model)
     optimisers = recipe.optimisers(model)
     rates = [group["lr"] for optimiser in optimisers for group in optimiser.param_groups]
     checkpoint = run / CHECKPOINT
@@ -63,55 +70,50 @@ def train(
     # Only now: to load an optimiser's state replaces its groups.
     groups = [group for optimiser in optimisers for group in optimiser.param_groups]
 
-    on_gpu = device.type == "cuda"
-    size = recipe.batch * (8 if on_gpu else 1)
-    held_out = Batches(pack, size, held_out=True, own=0, seed=0)
-    validation = [held_out[n] for n in range(VALIDATION_BATCHES)]
     seed = 1 if start_from is None else zlib.crc32(start_from.read_bytes())
-    batches = Batches(
-        pack, size, held_out=False, own=recipe.own, seed=seed, crop=recipe.crop, plain=recipe.plain
+    examples = Examples(pack, device, held_out=False, seed=seed)
+    validation = Examples(pack, device, held_out=True, seed=0).draw(
+        "alone", Sampler(VALIDATION_SIZE, 0, device)
     )
-    stepper = _gpu_steps if on_gpu else _cpu_steps
-    steps = stepper(
-        batches, step, lambda b: gradients(model, recipe, _to(device, b), step, seconds / budget)
-    )
-    began, saved = time.monotonic() - seconds, seconds
-    while seconds < budget:
-        pace = min((step + 1) / WARM_UP_STEPS, 1, (1 - seconds / budget) / DECAY_SHARE)
-        for group, rate in zip(groups, rates, strict=True):
-            group["lr"] = rate * recipe.pace * pace
-        descend(model, optimisers, next(steps))
-        step, seconds = step + 1, time.monotonic() - began
-        if seconds >= budget or seconds - saved >= CHECKPOINT_SECONDS:
-            saved = seconds
-            state = {"name": name, "step": step, "seconds": seconds, "model": model.state_dict()}
-            state["format"] = weights.FORMAT
-            state["optimisers"] = [optimiser.state_dict() for optimiser in optimisers]
-            torch.save(state, checkpoint.with_suffix(".part"))
-            checkpoint.with_suffix(".part").replace(checkpoint)
-            notes = {"minutes": f"{seconds / 60:.1f}", "steps": str(step)}
-            weights.save(model, recipe.saved_as or name, run / WEIGHTS, notes)
-            yield Progress(seconds / 60, step, _validate(model, recipe, validation, device))
+    lessons: list[Lesson] = [
+        lesson
+        for lesson in recipe.lessons
+        if lesson in examples.chances or (lesson == "estimator" and not estimator_is_fixed)
+    ]
+    shares = np.array([recipe.lessons[lesson] for lesson in lessons])
+    size = recipe.batch * (GPU_BATCH if device.type == "cuda" else 1)
+    learn = partial(gradients, model, recipe, examples, size)
+    with worker_threads(min(BATCHES_A_STEP, CORES) if device.type == "cpu" else 1) as threads:
+        if compiled and isinstance(model, Cstd):
+            model.unet.compile(dynamic=False)
+            for lesson in lessons:  # One by one, since threads cannot compile side by side.
+                threads.submit(learn, lesson, 0).result()
+        began, saved = time.monotonic() - seconds, seconds
+        while seconds < budget:
+            pace = min((step + 1) / WARM_UP_STEPS, 1, (1 - seconds / budget) / DECAY_SHARE)
+            for group, rate in zip(groups, rates, strict=True):
+                group["lr"] = rate * pace
+            rng = np.random.default_rng([seed, step])
+            lesson = lessons[rng.choice(len(lessons), p=shares / shares.sum())]
+            seeds = rng.integers(1 << 31) + len(ESTIMATOR_SIDES) * np.arange(BATCHES_A_STEP)
+            parts = list(threads.map(partial(learn, lesson), seeds.tolist()))
+            threads.submit(descend, model, optimisers, parts).result()
+            step, seconds = step + 1, time.monotonic() - began
+            if seconds >= budget or seconds - saved >= CHECKPOINT_SECONDS:
+                saved = seconds
+                state = {"name": name, "step": step, "seconds": seconds, "format": weights.FORMAT}
+                state["model"] = model.state_dict()
+                state["optimisers"] = [optimiser.state_dict() for optimiser in optimisers]
+                torch.save(state, checkpoint.with_suffix(".part"))
+                checkpoint.with_suffix(".part").replace(checkpoint)
+                notes = {"minutes": f"{seconds / 60:.1f}", "steps": str(step)}
+                weights.save(model, name, run / WEIGHTS, notes)
+                psnr = threads.submit(_validate, model, validation).result()
+                yield Progress(seconds / 60, step, psnr)
 
 
-def _cpu_steps(
-    batches: Batches, first: int, work: Callable[[Example], Gradients]
-) -> Iterator[list[Gradients]]:
-    with lanes(min(LANES, CORES)) as threads:
-        for start in count(first * LANES, LANES):
-            yield list(threads.map(lambda n: work(batches[n]), range(start, start + LANES)))
-
-
-def _gpu_steps(
-    batches: Batches, first: int, work: Callable[[Example], Gradients]
-) -> Iterator[list[Gradients]]:
-    numbers = range(first, 1 << 40)
-    for batch in DataLoader(batches, None, sampler=numbers, num_workers=max(CORES - 2, 1)):
-        yield [work(batch)]
-
-
-def _start_from(path: Path, model: Denoiser) -> tuple[str, ...]:
-    """Returns the parts to hold fixed: an estimator that comes without a network is finished."""
+def _start_from(path: Path, model: Denoiser) -> bool:
+    """Whether the file holds an estimator without a network. Such an estimator is finished."""
     wanted, stored = model.state_dict(), load_file(path)
     if "first.weight" in stored:
         found = weights.load(path, {name: r.build for name, r in RECIPES.items()})[0].state_dict()
@@ -121,7 +123,7 @@ def _start_from(path: Path, model: Denoiser) -> tuple[str, ...]:
     if not found or any(k not in wanted or t.shape != wanted[k].shape for k, t in found.items()):
         raise Conflict("other_model", f"{path} holds the weights of another model.")
     model.load_state_dict(found, strict=False)
-    return ("estimator.",) if "first.weight" not in found and "estimator.kind.bias" in found else ()
+    return "first.weight" not in found and "estimator.kind.bias" in found
 
 
 def _resume(
@@ -141,22 +143,11 @@ def _resume(
 
 
 @torch.no_grad()
-def _validate(
-    model: Denoiser, recipe: Recipe, batches: list[Example], device: torch.device
-) -> float:
+def _validate(model: Denoiser, batch: Example) -> float:
     model.eval()
-    errors = []
-    for batch in (_to(device, batch) for batch in batches):
-        noise = model.estimator(batch.noisy).resized(batch.noisy.shape[2:])
-        references = (
-            References.like(batch.reference, noise, 0) if any(recipe.reference_shares) else None
-        )
-        squared = batch.head * (model(batch.noisy, noise, references) - batch.truth).square()
-        errors.append(squared.sum((1, 2, 3)) / batch.head.sum((1, 2, 3)))
+    estimate = model.estimator(batch.noisy).resized(batch.noisy.shape[2:])
+    with torch.compiler.set_stance("force_eager"):
+        output = model(batch.noisy, estimate._replace(floor=batch.told.floor))
     model.train()
-    return float(-10 * torch.cat(errors).log10().nanmean())
-
-
-def _to(device: torch.device, batch: Example) -> Example:
-    moved: Example = tree_map(lambda tensor: tensor.to(device), batch)
-    return moved
+    errors = (batch.body * (output - batch.truth).square()).sum((1, 2, 3))
+    return float(-10 * (errors / batch.body.sum((1, 2, 3))).log10().nanmean())

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from cstd_denoising.network.hardware import has_bfloat16
+from cstd_denoising.inference.devices import has_bfloat16
 
 MOMENTUM = 0.95
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from cstd.training.pack import SLICE, Pack, compressed
-from cstd_denoising.intensity import Pixels, normalised
+from cstd_denoising.imaging.intensity import Pixels, normalised
+from cstd_denoising.imaging.masks import is_empty
 from cstd_shared.errors import InvalidInput
 
 HELD_OUT_SHARE = 0.02
 QUERY_SIGMA = 0.08
-LEAST_ANATOMY = 0.04  # The share of a slice that tissue must cover.
 GUIDE_LIKENESS = 0.35  # The correlation of edges above which two slices show the same anatomy.
 
 Embed = Callable[[Sequence[Pixels]], Pixels]
@@ -70,7 +70,7 @@ def prepare(stacks: Iterable[CleanStack], embed: Embed, megabytes: float | None 
 
 def _anatomy(pixels: Pixels) -> NDArray[np.uint8]:
     """The run of slices that show tissue, in 8 bits."""
-    shown = np.flatnonzero((normalised(pixels) > 0.15).mean((1, 2)) > LEAST_ANATOMY)
+    shown = np.flatnonzero([not is_empty(image) for image in normalised(pixels)])
     run = pixels[shown[0] : shown[-1] + 1] if shown.size else pixels[:0]
     top = float(np.percentile(pixels, 99.99))
     if pixels.max() > 255 or (pixels % 1).any():

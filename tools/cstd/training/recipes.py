@@ -1,21 +1,23 @@
 """The models that `cstd train` knows, and how each is trained."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from cstd.training.baselines import dncnn, nafnet
-from cstd.training.examples import CROP, Example
+from cstd.training.examples import Example, Kind
 from cstd.training.losses import absolute_error, log_squared_error
 from cstd.training.optimiser import Muon
 from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import Denoiser
 from cstd_denoising.network.presets import PRESETS
 
-MUON_RATE, WEIGHT_DECAY, ADAM_RATE = 0.004, 0.03, 0.001
+MUON_RATE, WEIGHT_DECAY, ADAM_RATE = 0.003, 0.03, 0.001
+
+Lesson = Kind | Literal["estimator"]
 
 
 def muon_and_adam(model: Denoiser) -> list[torch.optim.Optimizer]:
@@ -42,63 +44,26 @@ def adam(model: Denoiser) -> list[torch.optim.Optimizer]:
 @dataclass(frozen=True)
 class Recipe:
     build: Callable[[], Denoiser]
+    lessons: Mapping[Lesson, float]
+    """What a step trains on, and in what share of the steps."""
     loss: Callable[[Tensor, Example], Tensor] = log_squared_error
     optimisers: Callable[[Denoiser], list[torch.optim.Optimizer]] = muon_and_adam
-    reference_shares: tuple[float, float] = (0, 0)
-    """Of batches, early and late in a run. The others train for an empty library."""
-    learns_matching: bool = False
-    own: float = 0
-    """The share of examples that come with neighbouring slices or a guide."""
-    batch: int = 4
-    crop: int = CROP
-    plain: bool = False
-    """Slices keep their size, turn and contrast, as those of a library do."""
-    trains: tuple[str, ...] = ("",)
-    """The starts of the names of the parameters that move."""
-    pace: float = 1
-    """Scales the learning rates."""
-    saved_as: str | None = None
+    batch: int = 6
 
 
-_DEFAULT = Recipe(
-    lambda: Cstd(PRESETS["default"]), reference_shares=(0.03, 0.15), learns_matching=True, own=0.4
-)
+_SINGLE: Mapping[Lesson, float] = {"alone": 0.8, "estimator": 0.2}
+_ALIGNED: Mapping[Lesson, float] = {"neighbours": 0.22, "guide": 0.09, "both": 0.01}
 RECIPES = {
-    "default": _DEFAULT,
-    "no-reference": replace(_DEFAULT, reference_shares=(0, 0)),
-    "large-crops": replace(
-        _DEFAULT,
-        reference_shares=(0.15, 0.15),
-        learns_matching=False,
-        own=0.25,
-        batch=3,
-        crop=176,
-        trains=("estimator.", "first", "unet."),
-        pace=0.035,
-        saved_as="default",
+    "default": Recipe(
+        lambda: Cstd(PRESETS["default"]), {"alone": 0.5, "estimator": 0.18, **_ALIGNED}
     ),
-    "polish": replace(
-        _DEFAULT,
-        reference_shares=(1, 1),
-        learns_matching=False,
-        own=0,
+    "paper": Recipe(
+        lambda: Cstd(PRESETS["paper"]),
+        {"reference": 0.7, "alone": 0.15, "estimator": 0.15},
+        absolute_error,
+        adam,
         batch=2,
-        crop=224,
-        plain=True,
-        trains=("unet.fusions.",),
-        pace=0.3,
-        saved_as="default",
     ),
-    "own-images": replace(
-        _DEFAULT,
-        reference_shares=(0, 0),
-        own=1,
-        batch=8,
-        trains=("first_own.", "unet.own."),
-        pace=0.25,
-        saved_as="default",
-    ),
-    "paper": Recipe(lambda: Cstd(PRESETS["paper"]), absolute_error, adam, (0.8, 0.8), batch=2),
-    "dncnn": Recipe(dncnn, batch=2),
-    "nafnet": Recipe(nafnet),
+    "dncnn": Recipe(dncnn, _SINGLE, batch=2),
+    "nafnet": Recipe(nafnet, _SINGLE),
 }

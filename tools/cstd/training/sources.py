@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cstd.exports import UNBOUNDED, with_folders
+from cstd.export.folders import UNBOUNDED, with_folders
 from cstd.training.examples import CROP
 from cstd.training.prepare import CleanStack
 from cstd_denoising.formats.nifti import NiftiScan
 from cstd_denoising.formats.reading import read_series, subject_of
 from cstd_denoising.formats.scan import Frame, Scan
 from cstd_denoising.formats.series import group
-from cstd_denoising.stacks import Stack, arrange
+from cstd_denoising.formats.stacks import Stack, arrange
 
 NEARLY_ISOTROPIC = 1.3
 FEWEST_VALUES = 32  # A file with fewer is a mask.
@@ -48,5 +48,7 @@ def _frames(scan: Scan, every_plane: bool) -> list[Frame]:
     if every_plane and isinstance(scan, NiftiScan) and scan.stored.ndim > 2:
         thick = scan.voxel.max() > NEARLY_ISOTROPIC * scan.voxel.min()
         if not thick and min(scan.stored.shape[:3]) >= CROP // 2:
-            return [Frame(scan, cut) for axis in (2, 1, 0) for cut in scan.cuts_across(axis)]
+            return [
+                Frame(scan, layout) for axis in (2, 1, 0) for layout in scan.layouts_across(axis)
+            ]
     return scan.frames

@@ -1,32 +1,29 @@
 """Puts the denoising service together from its settings."""
 
-import torch
 from fastapi import FastAPI
 from pydantic import SecretStr
 
 from cstd_denoising.api import denoise, pacs, references
 from cstd_denoising.api.jobs import Jobs
 from cstd_denoising.api.pages import add_pages
-from cstd_denoising.cache import Cache
-from cstd_denoising.embedder import Embedder
-from cstd_denoising.engine import Engine
+from cstd_denoising.inference.devices import choose_device
+from cstd_denoising.inference.engine import Engine
 from cstd_denoising.network import weights
-from cstd_denoising.network.hardware import best_device, keep_freed_memory
 from cstd_denoising.pacs.dicomweb import Pacs
 from cstd_denoising.pipeline import Pipeline
 from cstd_denoising.pretrained import RESNET50, pretrained
-from cstd_denoising.references import Finder
-from cstd_denoising.retrieval import Retrieval
+from cstd_denoising.references.cache import Cache
+from cstd_denoising.references.embedder import Embedder
+from cstd_denoising.references.finder import Finder
+from cstd_denoising.references.retrieval import Retrieval
 from cstd_denoising.settings import Settings
+from cstd_shared.logs import log
 from cstd_shared.service import new_app
 
 
 def create_app(settings: Settings) -> FastAPI:
-    keep_freed_memory()
-    # Only for this thread. With a team of its own, OpenMP would count more threads than cores, and
-    # put the engine's to sleep between any two layers.
-    torch.set_num_threads(1)
-    device = best_device()
+    device = choose_device(settings.device)
+    log.info("Computing on %s", device)
     model, model_id = weights.load(settings.weights or weights.SHIPPED)
     engine, redis_url = Engine(model, device), _revealed(settings.redis_url)
     finder = Finder(
@@ -47,7 +44,7 @@ def create_app(settings: Settings) -> FastAPI:
         lambda path: pacs.JSON_BYTES if path == pacs.PULL else settings.max_bytes,
     )
     app.include_router(denoise.routes(pipeline, jobs))
-    app.include_router(references.routes(pipeline, jobs))
+    app.include_router(references.routes(engine, finder, settings, jobs))
     app.include_router(
         pacs.routes(pipeline, jobs, archive, with_sources=not settings.pacs_has_sources)
     )
@@ -55,7 +52,7 @@ def create_app(settings: Settings) -> FastAPI:
     @app.get("/readyz", tags=["probes"])
     async def readyz() -> dict[str, str]:
         """The port opens once the networks are loaded. Redis and retrieval need not be up."""
-        return {"status": "ready", "model": model_id, "device": device.type}
+        return {"status": "ready", "model": model_id, "device": str(device)}
 
     add_pages(app)
     return app

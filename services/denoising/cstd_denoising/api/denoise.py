@@ -9,14 +9,18 @@ from fastapi.responses import StreamingResponse
 from cstd_denoising.api.errors import header, problems
 from cstd_denoising.api.jobs import Jobs
 from cstd_denoising.api.uploads import BINARY, FILE_BODY, Upload
+from cstd_denoising.formats.codes import FileCode
+from cstd_denoising.formats.dicom.codes import DicomCode
 from cstd_denoising.formats.packing import Part, pack
+from cstd_denoising.metrics import Timing
 from cstd_denoising.options import Options, ReviewOptions
 from cstd_denoising.pipeline import Pipeline
+from cstd_denoising.references.codes import ExamCode
 from cstd_denoising.reports import REPORT, Report
 from cstd_denoising.review import review
-from cstd_denoising.study import denoise_all
-from cstd_denoising.timing import Timing
 from cstd_denoising.views import View
+from cstd_shared.codes import RequestCode
+from cstd_shared.library_codes import LibraryCode
 
 MOST_IDS = 100  # Proxies refuse headers of more than a few kilobytes.
 LINES = "application/x-ndjson"
@@ -39,6 +43,10 @@ ANSWER = {
             "`used`, or why there is no reference: `off`, `empty` or `unavailable`.", "used"
         ),
         "X-CSTD-Sigma": header("The noise level, in stored values.", "24.7"),
+        "X-CSTD-Shift": header("The change of the tissue's mean, in percent.", "-0.4"),
+        "X-CSTD-Residual": header("The RMS of what was removed, over the noise level.", "0.87"),
+        "X-CSTD-Series": header("What a 4-D series was taken for.", "diffusion"),
+        "X-CSTD-Prior": header("With `prior=auto`: `used`, `not_found` or `not_matched`.", "used"),
         "X-CSTD-Model": header("The id of the weights.", "cstd-default-0a1b2c3d4e5f"),
         "Server-Timing": header("Milliseconds for each stage.", "decode;dur=1.2, noise;dur=2.9"),
         "Content-Disposition": header("A name to save it by.", "attachment; filename=denoised.dcm"),
@@ -48,12 +56,15 @@ REVIEW = {"model": View, "description": f"One of these on each line, as {LINES}.
 
 
 def routes(pipeline: Pipeline, jobs: Jobs) -> APIRouter:
-    router = APIRouter(tags=["denoising"], responses=problems(404, 409, 415))
+    router = APIRouter(
+        tags=["denoising"],
+        responses=problems(*RequestCode, *FileCode, *DicomCode, *ExamCode, *LibraryCode),
+    )
 
     @router.post(
         "/v1/denoise",
         response_class=Response,
-        responses={200: ANSWER} | problems(422),
+        responses={200: ANSWER},
         openapi_extra=FILE_BODY,
     )
     async def denoise(request: Request, options: Annotated[Options, Query()]) -> Response:
@@ -78,7 +89,7 @@ def routes(pipeline: Pipeline, jobs: Jobs) -> APIRouter:
 
 def _answer(pipeline: Pipeline, upload: Upload, options: Options) -> Response:
     timing, report = Timing(), Report(model=pipeline.model, entries=[])
-    outcomes = denoise_all(pipeline, upload.members, options, timing)
+    outcomes = pipeline.denoise(upload.members, options, timing)
 
     def parts() -> Iterator[Part]:
         for outcome in outcomes:
@@ -100,6 +111,9 @@ def _answer(pipeline: Pipeline, upload: Upload, options: Options) -> Response:
         response.headers["X-CSTD-Reference"] = ",".join(entry.references[:MOST_IDS]) or "none"
         response.headers["X-CSTD-Retrieval"] = str(entry.retrieval)
         response.headers["X-CSTD-Sigma"] = f"{entry.sigma:g}"
+        for field, value in entry.model_dump(exclude_none=True).items():
+            if field in ("shift", "residual", "series", "prior"):
+                response.headers[f"X-CSTD-{field.title()}"] = str(value)
     if suffix := SUFFIXES.get(response.headers["Content-Type"]):
         response.headers["Content-Disposition"] = f"attachment; filename=denoised.{suffix}"
     response.headers.update({"X-CSTD-Model": pipeline.model, "Server-Timing": timing.header()})

@@ -15,7 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 from cstd_denoising.api.uploads import Upload, opened
 from cstd_denoising.formats.containers import spool
 from cstd_denoising.settings import Settings
-from cstd_shared.errors import InvalidInput, Unavailable
+from cstd_shared.codes import RequestCode
 
 Result = TypeVar("Result")
 STALL_SECONDS = 60  # A caller that has gone silent must not keep its place for ever.
@@ -54,7 +54,9 @@ class Jobs:
     @contextmanager
     def _place(self) -> Iterator[None]:
         if self._admitted >= self._settings.jobs + self._settings.queue:
-            raise Unavailable("busy", "The service has all the work that it can take; try again.")
+            raise RequestCode.BUSY.error(
+                "The service has all the work that it can take; try again."
+            )
         self._admitted += 1
         try:
             yield
@@ -99,4 +101,4 @@ async def _receive(request: Request, file: IO[bytes]) -> None:
                 return
             file.write(block)
     except TimeoutError:
-        raise InvalidInput("truncated", f"The body stalled for {STALL_SECONDS} s.") from None
+        raise RequestCode.TRUNCATED.error(f"The body stalled for {STALL_SECONDS} s.") from None

@@ -10,24 +10,29 @@ from pydantic import BaseModel, ConfigDict, Field
 from cstd_denoising.api.errors import problems
 from cstd_denoising.api.jobs import Jobs
 from cstd_denoising.api.uploads import FILE_BODY, Upload
+from cstd_denoising.formats.codes import FileCode
 from cstd_denoising.options import Options
+from cstd_denoising.pacs.codes import PacsCode
 from cstd_denoising.pacs.dicomweb import DICOM_JSON, Pacs
 from cstd_denoising.pacs.pull import pull
 from cstd_denoising.pacs.push import push
 from cstd_denoising.pipeline import Pipeline
+from cstd_denoising.references.codes import ExamCode
 from cstd_denoising.reports import Report
-from cstd_shared.errors import Conflict, InvalidInput
+from cstd_shared.codes import RequestCode
+from cstd_shared.library_codes import LibraryCode
 
 PULL, JSON_BYTES = "/v1/pacs/denoise", 1 << 16
 UID = r"^[0-9]+(\.[0-9]+){1,63}$"
 STUDY, EXAMPLE_UID = "The StudyInstanceUID.", "2.25.123456789"
 STORED = {"description": "Which instances were stored.", "content": {DICOM_JSON: {}}}
+ERRORS = problems(*RequestCode, *FileCode, *ExamCode, *LibraryCode, *PacsCode)
 STOW: dict[int | str, dict[str, Any]] = {
     200: STORED,
     202: STORED,
     409: {
         "description": "No instance was stored, or the request is at odds with what is set.",
-        "content": {DICOM_JSON: {}, **problems(409)[409]["content"]},
+        "content": {DICOM_JSON: {}, **ERRORS[409]["content"]},
     },
 }
 
@@ -42,15 +47,15 @@ class Wanted(BaseModel):
 
 
 def routes(pipeline: Pipeline, jobs: Jobs, pacs: Pacs | None, *, with_sources: bool) -> APIRouter:
-    router = APIRouter(tags=["PACS"], responses=problems(404, 409, 415))
+    router = APIRouter(tags=["PACS"], responses=ERRORS)
 
     def prepared(options: Options) -> tuple[Pacs, Options]:
         if pacs is None:
-            raise Conflict("no_pacs", "There is nowhere to store results: set CSTD_PACS_URL.")
+            raise PacsCode.NO_PACS.error("There is nowhere to store results: set CSTD_PACS_URL.")
         if options.output != "image":
-            raise InvalidInput("invalid_request", "output: a PACS takes images only.")
+            raise RequestCode.INVALID_REQUEST.error("output: a PACS takes images only.")
         if options.guide_series and not re.fullmatch(UID, options.guide_series):
-            raise InvalidInput("invalid_request", "guide: this must be a SeriesInstanceUID.")
+            raise RequestCode.INVALID_REQUEST.error("guide: this must be a SeriesInstanceUID.")
         return pacs, options.model_copy(update={"require_retrieval": True})
 
     async def stow(request: Request, study: str | None, asked: Options) -> Response:

@@ -8,23 +8,28 @@ import numpy as np
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from PIL import Image
 
-from cstd_denoising import library
 from cstd_denoising.api.errors import problems
 from cstd_denoising.api.jobs import Jobs
 from cstd_denoising.api.uploads import BINARY, FILE_BODY, Upload
+from cstd_denoising.formats.codes import FileCode
+from cstd_denoising.formats.dicom.codes import DicomCode
+from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.reading import read
-from cstd_denoising.pipeline import Pipeline
+from cstd_denoising.inference.engine import Engine
+from cstd_denoising.metrics import Timing
+from cstd_denoising.references import ingest
+from cstd_denoising.references.finder import Finder
 from cstd_denoising.reports import Ingested, Reembedded
-from cstd_denoising.timing import Timing
 from cstd_shared import schemas
-from cstd_shared.errors import NotFound, UnsupportedFormat
+from cstd_shared.codes import RequestCode
+from cstd_shared.library_codes import LibraryCode
 
 
 def _well_formed(
     id: Annotated[str, Path(description="The reference's id.", examples=["3f9a1c0b7d2e4a65"])],
 ) -> str:
     if not re.fullmatch(schemas.REFERENCE_ID, id):
-        raise NotFound("reference_not_found", "A reference's id is 16 hexadecimal digits.")
+        raise LibraryCode.REFERENCE_NOT_FOUND.error("A reference's id is 16 hexadecimal digits.")
     return id
 
 
@@ -39,17 +44,23 @@ GivenSubject = Annotated[
 ]
 
 
-def routes(pipeline: Pipeline, jobs: Jobs) -> APIRouter:
-    router = APIRouter(prefix="/v1/references", tags=["library"], responses=problems(404, 409))
-    retrieval = pipeline.finder.retrieval
+def routes(engine: Engine, finder: Finder, limits: Limits, jobs: Jobs) -> APIRouter:
+    router = APIRouter(
+        prefix="/v1/references", tags=["library"], responses=problems(*RequestCode, *LibraryCode)
+    )
+    retrieval = finder.retrieval
 
-    @router.post("", responses=problems(415, 422), openapi_extra=FILE_BODY)
+    @router.post(
+        "",
+        responses=problems(*RequestCode, *LibraryCode, *FileCode, *DicomCode),
+        openapi_extra=FILE_BODY,
+    )
     async def add(request: Request, subject: GivenSubject = None) -> Ingested:
         """Adds clean slices. Empty, noisy and annotated ones are left out, and counted."""
         return await jobs.on_body(
             request,
-            lambda upload: library.add(
-                pipeline, upload.members, subject, lenient=bool(upload.container)
+            lambda upload: ingest.add(
+                engine, finder, limits, upload.members, subject, lenient=bool(upload.container)
             ),
         )
 
@@ -81,7 +92,7 @@ def routes(pipeline: Pipeline, jobs: Jobs) -> APIRouter:
 
     @router.post(
         "/search",
-        responses=problems(415, 422),
+        responses=problems(*RequestCode, *LibraryCode, *FileCode, *DicomCode),
         openapi_extra=FILE_BODY,
         response_model_exclude={"pictures"},
     )
@@ -96,17 +107,18 @@ def routes(pipeline: Pipeline, jobs: Jobs) -> APIRouter:
 
         def nearest(upload: Upload) -> schemas.Found:
             if upload.container:
-                raise UnsupportedFormat("unsupported_format", "A search takes one file.")
-            scan = read(upload.members[0].read(), pipeline.limits, force=True)
-            scan.subject = subject or scan.subject
-            return pipeline.finder.search(scan.frames, count, Timing(), with_pictures=False)
+                raise FileCode.UNSUPPORTED_FORMAT.error("A search takes one file.")
+            scan = read(upload.members[0].read(), limits, force=True)
+            return finder.search(
+                scan.frames, subject or scan.subject, count, Timing(), with_pictures=False
+            )
 
         return await jobs.on_body(request, nearest)
 
     @router.post("/reembed")
     async def reembed() -> Reembedded:
         """Renews the library's vectors after the embedder has changed."""
-        return Reembedded(renewed=await jobs.run(lambda: library.reembed(pipeline)))
+        return Reembedded(renewed=await jobs.run(lambda: ingest.reembed(finder)))
 
     @router.get("/{id}")
     def describe(id: Id) -> schemas.Reference:

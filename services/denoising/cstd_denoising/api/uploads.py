@@ -2,9 +2,9 @@
 
 from typing import IO, Any, NamedTuple
 
+from cstd_denoising.formats.codes import FileCode
 from cstd_denoising.formats.containers import Kind, Member, boundary_of, unpack
 from cstd_denoising.formats.limits import Limits
-from cstd_shared.errors import InvalidInput, UnsupportedFormat
 
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 FILE_BODY: dict[str, Any] = {
@@ -31,7 +31,7 @@ def opened(file: IO[bytes], label: str, limits: Limits) -> Upload:
         return Upload(None, [Member("file", whole)])
     if container == "multipart" and label.startswith("multipart/form-data"):
         detail = "Send the file as the body (curl --data-binary), not as a form."
-        raise UnsupportedFormat("form_data", detail)
+        raise FileCode.FORM_DATA.error(detail)
     if not members:
-        raise InvalidInput("empty", f"The {container} content holds no file.")
+        raise FileCode.EMPTY.error(f"The {container} content holds no file.")
     return Upload(container, members)

@@ -13,8 +13,9 @@ from typing import IO, Literal, NamedTuple
 
 from python_multipart.multipart import MultipartParser, parse_options_header
 
+from cstd_denoising.formats.codes import FileCode
 from cstd_denoising.formats.limits import Limits, parsing
-from cstd_shared.errors import InvalidInput
+from cstd_shared.codes import RequestCode
 
 GZIP = b"\x1f\x8b"
 BLOCK = 1 << 20
@@ -109,7 +110,7 @@ def _zip_members(file: IO[bytes], limits: Limits) -> list[Member]:
 
     def read(entry: zipfile.ZipInfo) -> bytes:
         if entry.flag_bits & 1:
-            raise InvalidInput("encrypted", "The zip entry is protected by a password.")
+            raise FileCode.ENCRYPTED.error()
         with parsing("zip entry"), archive.open(entry) as stream:
             return stream.read(entry.file_size + 1)  # Bounded, in case the stated size is a lie.
 
@@ -149,7 +150,7 @@ def _parts(boundary: bytes, file: IO[bytes], limits: Limits) -> list[Member]:
         limits.check_bytes(file.tell())
         parser.write(block)
     if not ended:
-        raise InvalidInput("truncated", "The multipart body ends before its closing boundary.")
+        raise RequestCode.TRUNCATED.error("The multipart body ends before its closing boundary.")
     ends = [*starts[1:], bodies.seek(0, os.SEEK_END)]
     return [
         Member(f"part-{n}", partial(_span, bodies, first, last - first))

@@ -4,10 +4,10 @@ import io
 
 import h5py
 
-from cstd_denoising.formats.cut import Cut
+from cstd_denoising.formats.codes import FileCode
+from cstd_denoising.formats.layout import FrameLayout
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.scan import Derivation, Scan, Stored, check_type
-from cstd_shared.errors import UnsupportedFormat
 
 IMAGES = "reconstruction_rss"
 
@@ -20,13 +20,13 @@ class Hdf5Scan(Scan):
             # Links and external storage would read other files of this machine.
             inside = isinstance(file.get(IMAGES, getlink=True), h5py.HardLink)
             if not inside or file[IMAGES].is_virtual or file[IMAGES].external:
-                raise UnsupportedFormat("unsupported_format", f"The HDF5 file holds no {IMAGES}.")
+                raise FileCode.UNSUPPORTED_FORMAT.error(f"The HDF5 file holds no {IMAGES}.")
             images = file[IMAGES]
             check_type(images.dtype)
             limits.check_image(*images.shape)
             super().__init__(images[()])
             self.subject = str(file.attrs.get("patient_id", "")) or None
-        self.cuts = [Cut((n,)) for n in range(len(self.stored))]
+        self.layouts = [FrameLayout((n,)) for n in range(len(self.stored))]
 
     def encode(self, stored: Stored, derivation: Derivation) -> bytes:
         """The images alone: the k-space no longer belongs to them."""

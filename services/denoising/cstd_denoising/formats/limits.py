@@ -5,7 +5,9 @@ from contextlib import contextmanager
 
 from pydantic import BaseModel, PositiveInt
 
-from cstd_shared.errors import CstdError, InvalidInput, TooLarge
+from cstd_denoising.formats.codes import FileCode
+from cstd_shared.codes import RequestCode
+from cstd_shared.errors import CstdError
 
 LEAST_SIDE = 16
 
@@ -21,26 +23,26 @@ class Limits(BaseModel):
 
     def check_bytes(self, size: int) -> None:
         if size > self.max_bytes:
-            raise TooLarge("too_many_bytes", f"The content is over {self.max_bytes:,} bytes.")
+            raise RequestCode.TOO_MANY_BYTES.error(f"The content is over {self.max_bytes:,} bytes.")
 
     def check_image(self, frames: int, rows: int, columns: int) -> None:
         if frames < 1 or min(rows, columns) < LEAST_SIDE:
             detail = (
                 f"{frames} slices of {rows}×{columns}: a side needs {LEAST_SIDE} pixels or more."
             )
-            raise InvalidInput("too_small", detail)
+            raise FileCode.TOO_SMALL.error(detail)
         if rows * columns > self.max_frame_pixels:
             detail = f"A slice of {rows}×{columns} is over {self.max_frame_pixels:,} pixels."
-            raise TooLarge("too_many_pixels", detail)
+            raise FileCode.TOO_MANY_PIXELS.error(detail)
         self.check_series(frames, frames * rows * columns)
 
     def check_series(self, frames: int, pixels: int) -> None:
         if frames > self.max_frames:
-            raise TooLarge(
-                "too_many_frames", f"There are over {self.max_frames:,} slices or files."
+            raise FileCode.TOO_MANY_FRAMES.error(
+                f"There are over {self.max_frames:,} slices or files."
             )
         if pixels > self.max_pixels:
-            raise TooLarge("too_many_pixels", f"The series is over {self.max_pixels:,} pixels.")
+            raise FileCode.TOO_MANY_PIXELS.error(f"The series is over {self.max_pixels:,} pixels.")
 
 
 @contextmanager
@@ -52,4 +54,4 @@ def parsing(kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         detail = f"The {kind} is truncated or damaged ({type(error).__name__})."
-        raise InvalidInput("unreadable", detail) from None
+        raise FileCode.UNREADABLE.error(detail) from None

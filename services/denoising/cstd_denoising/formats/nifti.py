@@ -7,17 +7,16 @@ import nibabel
 import numpy as np
 from numpy.typing import NDArray
 
-from cstd_denoising.formats.cut import Cut
+from cstd_denoising.formats.codes import FileCode
+from cstd_denoising.formats.layout import FrameLayout
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.scan import (
     MARK,
-    OWN_OUTPUT,
     Derivation,
     Scan,
     Stored,
     check_type,
 )
-from cstd_shared.errors import InvalidInput, PassedOver
 
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # By the code of the unit: metres and microns.
 RAS_TO_LPS = np.array([[-1.0], [-1.0], [1.0]])
@@ -38,13 +37,13 @@ class NiftiScan(Scan):
         self._gzipped = gzipped
         self.media_type = "application/gzip" if gzipped else "application/x-nifti"
         if MARK.encode() in header["descrip"].item():
-            raise PassedOver(*OWN_OUTPUT)
+            raise FileCode.OWN_OUTPUT.error()
         if header["intent_code"]:
-            raise PassedOver("derived_map", "Its intent_code marks it as statistics or labels.")
+            raise FileCode.DERIVED_MAP.error("Its intent_code marks it as statistics or labels.")
         shape, dtype = header.get_data_shape(), header.get_data_dtype()
         check_type(dtype)
         if len(shape) < 2:
-            raise InvalidInput("not_an_image", f"An array of shape {shape} is not an image.")
+            raise FileCode.NOT_AN_IMAGE.error(f"An array of shape {shape} is not an image.")
         self._grid = (*shape, 1)[: max(len(shape), 3)]
         unit = MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
         self._affine = header.get_best_affine()[:3] * RAS_TO_LPS * unit
@@ -58,17 +57,17 @@ class NiftiScan(Scan):
         self._extensions = content[kind.sizeof_hdr : start]
         values = np.frombuffer(content, dtype, math.prod(shape), start)
         super().__init__(values.reshape(shape, order="F"))
-        self.cuts = self.cuts_across(axis)
+        self.layouts = self.layouts_across(axis)
 
-    def cuts_across(self, axis: int) -> list[Cut]:
+    def layouts_across(self, axis: int) -> list[FrameLayout]:
         slope, intercept = self._header.get_slope_inter()
-        cuts = []
+        layouts = []
         for time in np.ndindex(self._grid[3:]):
             for position in range(self._grid[axis]):
                 index: list[int | slice] = [slice(None), slice(None), *time]
                 index.insert(axis, position)
-                cuts.append(
-                    Cut(
+                layouts.append(
+                    FrameLayout(
                         tuple(index[: self.stored.ndim]),
                         self._placement(axis, position),
                         stack=time,
@@ -76,7 +75,7 @@ class NiftiScan(Scan):
                         intercept=intercept or 0.0,
                     )
                 )
-        return cuts
+        return layouts
 
     def _placement(self, axis: int, position: int) -> NDArray[np.float64] | None:
         steps = self._affine[:, :3].T

@@ -6,10 +6,10 @@ import math
 import numpy as np
 from numpy.lib import format as npy_format
 
-from cstd_denoising.formats.cut import Cut
+from cstd_denoising.formats.codes import FileCode
+from cstd_denoising.formats.layout import FrameLayout
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.scan import Derivation, Scan, Stored, check_type
-from cstd_shared.errors import InvalidInput
 
 
 class NpyScan(Scan):
@@ -24,11 +24,11 @@ class NpyScan(Scan):
         channel = (0,) * (len(shape) > 2 and shape[-1] == 1)
         axes = shape[: len(shape) - len(channel)]
         if len(axes) < 2:
-            raise InvalidInput("not_an_image", f"An array of shape {shape} is not an image.")
+            raise FileCode.NOT_AN_IMAGE.error(f"An array of shape {shape} is not an image.")
         limits.check_image(math.prod(axes[:-2]), *axes[-2:])
         values = np.frombuffer(content, dtype, math.prod(shape), file.tell())
         super().__init__(values.reshape(shape, order="F" if by_column else "C"))
-        self.cuts = [Cut((*at, *np.s_[:, :], *channel)) for at in np.ndindex(axes[:-2])]
+        self.layouts = [FrameLayout((*at, *np.s_[:, :], *channel)) for at in np.ndindex(axes[:-2])]
 
     def encode(self, stored: Stored, derivation: Derivation) -> bytes:
         return as_npy(stored)

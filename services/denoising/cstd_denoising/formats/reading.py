@@ -4,6 +4,7 @@ import io
 from pathlib import PurePosixPath
 
 from cstd_denoising.formats import nifti
+from cstd_denoising.formats.codes import FileCode
 from cstd_denoising.formats.containers import GZIP, Member, gunzip
 from cstd_denoising.formats.dicom.header import is_dicom
 from cstd_denoising.formats.dicom.scan import DicomScan
@@ -12,7 +13,8 @@ from cstd_denoising.formats.limits import Limits, parsing
 from cstd_denoising.formats.npy import NpyScan
 from cstd_denoising.formats.png import PngScan
 from cstd_denoising.formats.scan import Scan
-from cstd_shared.errors import CstdError, InvalidInput, PassedOver, UnsupportedFormat
+from cstd_shared.errors import CstdError
+from cstd_shared.library_codes import LibraryCode
 
 SIGNATURES = (
     (b"\x89PNG\r\n\x1a\n", "PNG file", PngScan),
@@ -25,7 +27,7 @@ def read(content: bytes, limits: Limits, *, force: bool = False) -> Scan:
     if gzipped := content.startswith(GZIP):
         content = gunzip(io.BytesIO(content), limits).read()
     if not content:
-        raise InvalidInput("empty", "The file is empty.")
+        raise FileCode.EMPTY.error("The file is empty.")
     for signature, name, reader in SIGNATURES:
         if content.startswith(signature):
             with parsing(name):
@@ -37,7 +39,7 @@ def read(content: bytes, limits: Limits, *, force: bool = False) -> Scan:
         with parsing("DICOM file"):
             return DicomScan(content, limits, force=force)
     detail = "This is not DICOM, NIfTI (.nii or .nii.gz), PNG, .npy or fastMRI .h5."
-    raise UnsupportedFormat("unsupported_format", detail)
+    raise FileCode.UNSUPPORTED_FORMAT.error(detail)
 
 
 def read_series(
@@ -51,13 +53,13 @@ def read_series(
         try:
             scan = read(member.read(), limits, force=force)
             if scan.instance in instances:
-                raise PassedOver("duplicate", "An earlier file has the same SOPInstanceUID.")
+                raise FileCode.DUPLICATE.error()
         except CstdError as error:
             rejected[member] = type(error)(
                 error.code, error.detail
             )  # Its traceback holds the file.
             continue
-        frames, pixels = frames + len(scan.cuts), pixels + scan.stored.size
+        frames, pixels = frames + len(scan.layouts), pixels + scan.stored.size
         limits.check_series(frames, pixels)
         scans[member] = scan
         instances.add(scan.instance or member.name)
@@ -67,4 +69,4 @@ def read_series(
 def subject_of(scan: Scan, name: str, given: str | None = None) -> str:
     if subject := given or scan.subject or PurePosixPath(name).parent.name:
         return subject
-    raise InvalidInput("no_subject", "The file has no PatientID and no folder; give `subject`.")
+    raise LibraryCode.NO_SUBJECT.error()

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cstd_denoising.formats.cut import Cut
-from cstd_denoising.intensity import Pixels
-from cstd_shared.errors import InvalidInput, PassedOver
+from cstd_denoising.formats.codes import FileCode
+from cstd_denoising.formats.layout import FrameLayout
+from cstd_denoising.imaging.intensity import Pixels
 
 Stored = NDArray[Any]
 MARK = "CSTD denoised"
-OWN_OUTPUT = ("own_output", "This image is already the output of cstd.")
 LARGEST_VALUE = 1e30
 
 
@@ -24,6 +23,8 @@ class Derivation(NamedTuple):
     description: str
     drew_on: tuple["Scan", ...] = ()
     """The patient's other images that went into the result."""
+    model: str = ""
+    strength: float = 1
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,19 @@ class Frame:
     """One slice of a scan. It is handled upright, as a radiologist would view it."""
 
     scan: "Scan"
-    cut: Cut
+    layout: FrameLayout
 
     @cached_property
     def geometry(self) -> NDArray[np.float64] | None:
         """The placement, for the upright slice."""
-        if self.cut.placement is None:
+        if self.layout.placement is None:
             return None
-        swapped, *signs = self.cut.turn
-        steps = self.cut.placement[:0:-1] if swapped else self.cut.placement[1:]
+        swapped, *signs = self.layout.turn
+        steps = self.layout.placement[:0:-1] if swapped else self.layout.placement[1:]
         far = (np.array(signs) < 0) * (np.array(self.shape) - 1)
-        return np.stack([self.cut.placement[0] + far @ steps, *(steps * np.array(signs)[:, None])])
+        return np.stack(
+            [self.layout.placement[0] + far @ steps, *(steps * np.array(signs)[:, None])]
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -49,14 +52,16 @@ class Frame:
 
     def view(self, array: Stored) -> Stored:
         """This slice of an array that is laid out like the scan's, upright and writable."""
-        swapped, down, right = self.cut.turn
-        return (array[self.cut.index].T if swapped else array[self.cut.index])[::down, ::right]
+        swapped, down, right = self.layout.turn
+        return (array[self.layout.index].T if swapped else array[self.layout.index])[
+            ::down, ::right
+        ]
 
     def pixels(self) -> Pixels:
         """Rescaled so that no signal is 0, which is what padding becomes too."""
         stored = self.view(self.scan.stored)
         pixels = np.ascontiguousarray(
-            stored * np.float64(self.cut.slope) + self.cut.intercept, np.float32
+            stored * np.float64(self.layout.slope) + self.layout.intercept, np.float32
         )
         if self.scan.padding is not None:
             pixels[self._padded(stored)] = 0
@@ -65,7 +70,7 @@ class Frame:
     def write(self, pixels: Pixels, array: Stored) -> None:
         """The reverse of `pixels`, into an array like the scan's."""
         source = self.view(self.scan.stored)
-        stored = (pixels.astype(np.float64) - self.cut.intercept) / self.cut.slope
+        stored = (pixels.astype(np.float64) - self.layout.intercept) / self.layout.slope
         if array.dtype.kind != "f":
             stored = stored.round().clip(*self.scan.value_range)
         if self.scan.padding is not None:
@@ -86,13 +91,15 @@ class Scan(ABC):
     """One file."""
 
     media_type: str
-    cuts: list[Cut]
+    layouts: list[FrameLayout]
     subject: str | None = None
     instance: str | None = None
     space: str | None = None
     """Scans can be laid over each other when they have the same."""
     description = ""
     annotated = False
+    is_diffusion = False
+    """Whether its header, a sidecar or its name says that it is diffusion-weighted."""
     padding: tuple[int, int] | None = None
 
     def __init__(self, stored: Stored) -> None:
@@ -101,13 +108,13 @@ class Scan(ABC):
             extreme = max(-float(stored.min()), float(stored.max()))
             if not extreme < LARGEST_VALUE:
                 detail = f"The image holds NaN, infinity or values beyond {LARGEST_VALUE:g}."
-                raise InvalidInput("not_finite", detail)
+                raise FileCode.NOT_FINITE.error(detail)
         self.stored = stored
 
     @property
     def frames(self) -> list[Frame]:
         """Not kept: in a reference cycle, pixels would wait long for the garbage collector."""
-        return [Frame(self, cut) for cut in self.cuts]
+        return [Frame(self, layout) for layout in self.layouts]
 
     @property
     def value_range(self) -> tuple[float, float]:
@@ -124,4 +131,4 @@ class Scan(ABC):
 
 def check_type(dtype: np.dtype[Any]) -> None:
     if dtype.kind not in "iuf":
-        raise PassedOver("not_magnitude", "The values are complex, colour or not numbers.")
+        raise FileCode.NOT_MAGNITUDE.error("The values are complex, colour or not numbers.")

@@ -6,7 +6,13 @@ from cstd_denoising.network.denoiser import CORRECTIONS, Denoiser, References
 from cstd_denoising.network.extractor import SlimExtractor, VggExtractor
 from cstd_denoising.network.matcher import match, transfer
 from cstd_denoising.network.noise import Noise
-from cstd_denoising.network.planes import IMAGE_PLANES, OWN_PLANES, Own, image_planes, own_planes
+from cstd_denoising.network.planes import (
+    ALIGNED_PLANES,
+    IMAGE_PLANES,
+    AlignedImages,
+    aligned_planes,
+    image_planes,
+)
 from cstd_denoising.network.presets import Preset
 from cstd_denoising.network.unet import Textures, UNet
 
@@ -17,16 +23,20 @@ class Cstd(Denoiser):
         self.patch, self.stride = preset.patch, preset.stride
         self.extractor = (VggExtractor if preset.vgg else SlimExtractor)(preset.textures)
         self.first = nn.Conv2d(IMAGE_PLANES, preset.widths[0], 3, padding=1)
-        self.first_own = nn.Conv2d(OWN_PLANES, preset.widths[0], 3, padding=1, bias=False)
+        self.first_aligned = nn.Conv2d(ALIGNED_PLANES, preset.widths[0], 3, padding=1, bias=False)
         self.unet = UNet(CORRECTIONS, preset)
 
     def correct(
-        self, noisy: Tensor, noise: Noise, references: References | None, own: Own | None
+        self,
+        noisy: Tensor,
+        noise: Noise,
+        references: References | None,
+        aligned: AlignedImages | None,
     ) -> Tensor:
         features = self.first(image_planes(noisy, noise))
-        planes = None if own is None else own_planes(noisy, noise, own)
+        planes = None if aligned is None else aligned_planes(noisy, noise, aligned)
         if planes is not None:
-            features += self.first_own(planes)
+            features += self.first_aligned(planes)
         textures = None if references is None else self.textures(noisy, references)
         corrections: Tensor = self.unet(features, textures, planes)
         return corrections

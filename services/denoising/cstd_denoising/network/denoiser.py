@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cstd_denoising.network.noise import Noise, NoiseEstimator
-from cstd_denoising.network.planes import Own
+from cstd_denoising.network.planes import AlignedImages
 
 MULTIPLE = 8  # Sides must divide by this: the UNet halves them three times.
 CORRECTIONS = 2
@@ -38,15 +38,19 @@ class Denoiser(nn.Module):
         noisy: Tensor,
         noise: Noise,
         references: References | None = None,
-        own: Own | None = None,
+        aligned: AlignedImages | None = None,
     ) -> Tensor:
         """(B, 1, H, W) to the same."""
-        corrections = self.correct(noisy, noise, references, own).float()
+        corrections = self.correct(noisy, noise, references, aligned).float()
         # In units of the noise, so that an image without any comes back as it is.
         return noisy + noise.level * (corrections[:, :1] + noise.floor * corrections[:, 1:])
 
     def correct(
-        self, noisy: Tensor, noise: Noise, references: References | None, own: Own | None
+        self,
+        noisy: Tensor,
+        noise: Noise,
+        references: References | None,
+        aligned: AlignedImages | None,
     ) -> Tensor:
         """(B, CORRECTIONS, H, W): one plane against the noise, one against its floor."""
         raise NotImplementedError

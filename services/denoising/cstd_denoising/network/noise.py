@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from cstd_denoising.network.blocks import residuals
 
 CELL = 8  # Pixels a side that are summarised together.
+RICIAN_FLOOR = 2**0.5  # Of one coil: the least that a magnitude image has.
 
 
 class Noise(NamedTuple):

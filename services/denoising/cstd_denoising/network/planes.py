@@ -9,20 +9,18 @@ from torch.nn import functional as F
 from cstd_denoising.network.noise import Noise
 
 IMAGE_PLANES = 8
-OWN_PLANES = 14
-NEIGHBOURS = (-1, 1, -2, 2)  # Steps through the stack.
-FARTHEST_SECOND = 3.1  # Millimetres. Only thin slices learn from those beyond the adjacent ones.
+ALIGNED_PLANES = 16
 FIT_CELLS = (2, 4)  # Pixels a side. A fit of the slice to its guide spans 3×3 cells.
 LEAST_LEVEL = 1e-3
 
 
-class Own(NamedTuple):
+class AlignedImages(NamedTuple):
     """The patient's own images, on the input's grid."""
 
     neighbours: Tensor
-    """(B, 4, H, W): the slices at the steps NEIGHBOURS, in the input's intensity scale."""
+    """(B, 6, H, W): the slices at `neighbours.STEPS`, in the input's intensity scale."""
     closeness: Tensor
-    """(B, 4, 1, 1): 1 mm over their distance, at most 1; 0 where there is no such slice."""
+    """(B, 6, 1, 1): their `neighbours.closeness`, which is 0 where there is no such slice."""
     guide: Tensor
     """(B, 1, H, W): another contrast, with bright tissue at about 1."""
     guide_level: Tensor
@@ -44,25 +42,28 @@ def image_planes(noisy: Tensor, noise: Noise) -> Tensor:
     )
 
 
-def own_planes(noisy: Tensor, noise: Noise, own: Own) -> Tensor:
-    """(B, OWN_PLANES, H, W). The planes of an image that is missing are 0."""
+def aligned_planes(noisy: Tensor, noise: Noise, aligned: AlignedImages) -> Tensor:
+    """(B, ALIGNED_PLANES, H, W). The planes of an image that is missing are 0."""
     level = noise.level + LEAST_LEVEL
-    differences = _compress((own.neighbours - noisy) / level) * (own.closeness > 0)
-    guided, guide_level = own.guide_level > 0, own.guide_level + 0.01
+    differences = _compress((aligned.neighbours - noisy) / level) * (aligned.closeness > 0)
+    guided, guide_level = aligned.guide_level > 0, aligned.guide_level + 0.01
     detail, fits = torch.zeros_like(noisy), [torch.zeros_like(noisy)] * len(FIT_CELLS)
     if guided.any():
-        detail = _compress((own.guide - _local_mean(own.guide)) / (guide_level + 0.02))
-        fits = [_compress((_fitted(noisy, own.guide, level, c) - noisy) / level) for c in FIT_CELLS]
+        detail = _compress((aligned.guide - _local_mean(aligned.guide)) / (guide_level + 0.02))
+        fits = [
+            _compress((_fitted(noisy, aligned.guide, level, c) - noisy) / level) for c in FIT_CELLS
+        ]
     return _stack(
         *differences[:, :2].split(1, 1),
-        *own.closeness[:, :2].split(1, 1),
-        guided * 4 * (own.guide - 0.4),
+        *aligned.closeness[:, :2].split(1, 1),
+        guided * 4 * (aligned.guide - 0.4),
         guided * detail,
         guided * (guide_level.log() / 2 + 1.4),
         guided.to(noisy.dtype),
-        *differences[:, 2:].split(1, 1),
-        *own.closeness[:, 2:].split(1, 1),
+        *differences[:, 2:4].split(1, 1),
+        *aligned.closeness[:, 2:4].split(1, 1),
         *(guided * fit for fit in fits),
+        *differences[:, 4:].split(1, 1),
     )
 
 

@@ -12,7 +12,7 @@ class Preset:
     """The UNet's channels at scales 1, 1/2, 1/4 and 1/8."""
     blocks: tuple[int, int, int, int]
     """Residual blocks at those scales, on each side of the UNet."""
-    own_blocks: int
+    aligned_blocks: int
     """In the branch for the patient's own images."""
     textures: tuple[int, int, int]
     """The extractor's channels at scales 1, 1/2 and 1/4."""
@@ -30,7 +30,7 @@ PRESETS = {
         block=Gated,
         widths=(8, 32, 64, 128),
         blocks=(0, 3, 4, 4),
-        own_blocks=3,
+        aligned_blocks=3,
         textures=(4, 16, 32),
         vgg=False,
         patch=1,
@@ -41,7 +41,7 @@ PRESETS = {
         block=Residual,
         widths=(64, 128, 256, 256),
         blocks=(1, 1, 1, 1),
-        own_blocks=2,
+        aligned_blocks=2,
         textures=(64, 128, 256),
         vgg=True,
         patch=3,

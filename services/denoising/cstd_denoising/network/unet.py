@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from cstd_denoising.network.aligned import AlignedBranch
 from cstd_denoising.network.blocks import residuals
 from cstd_denoising.network.fusion import Fusion
-from cstd_denoising.network.own import OwnBranch
-from cstd_denoising.network.planes import OWN_PLANES
+from cstd_denoising.network.planes import ALIGNED_PLANES
 from cstd_denoising.network.presets import Preset
 
 EXCITE_TILE = 128  # In input pixels.
@@ -40,9 +40,11 @@ class UNet(nn.Module):
         self.decoders = nn.ModuleList(map(stage, widths[:3], blocks))
         self.last = nn.Conv2d(widths[0], outputs, 3, padding=1, bias=False)
         nn.init.zeros_(self.last.weight)
-        self.own = OwnBranch(OWN_PLANES, widths[1], stage(widths[1], preset.own_blocks))
+        self.aligned = AlignedBranch(
+            ALIGNED_PLANES, widths[1], stage(widths[1], preset.aligned_blocks)
+        )
 
-    def forward(self, x: Tensor, textures: Textures | None, own: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, textures: Textures | None, aligned: Tensor | None) -> Tensor:
         """(B, widths[0], H, W) to (B, outputs, H, W), for H and W that divide by 8.
 
         Without textures S is 0, so each fusion returns F and is left out.
@@ -51,8 +53,8 @@ class UNet(nn.Module):
         for n in (0, 1, 2):
             skips.append(self.encoders[n](x))
             x = self.downs[n](skips[n])
-            if n == 0 and own is not None:
-                x = self.own(x, own)
+            if n == 0 and aligned is not None:
+                x = self.aligned(x, aligned)
         x = self.middle(x)
         for n in (2, 1, 0):
             x = self.ups[n](x).add_(skips[n])

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,18 +11,14 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional as F
 
-from cstd_denoising.network.blocks import Residual
 from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import Denoiser
-from cstd_denoising.network.planes import OWN_PLANES
+from cstd_denoising.network.planes import ALIGNED_PLANES
 from cstd_denoising.network.presets import PRESETS
 from cstd_shared.errors import InvalidInput
 
-FORMAT = "3"
-READABLE = ("1", "2", FORMAT)  # Format 1 has fewer blocks and input planes than format 2.
-DEFAULT_BEFORE_3 = replace(
-    PRESETS["default"], block=Residual, widths=(16, 48, 64, 96), blocks=(0, 1, 3, 5), own_blocks=2
-)
+FORMAT = "4"
+READABLE = ("3", FORMAT)
 SHIPPED = Path(__file__).parents[1] / "weights" / "default.safetensors"
 SERVED: Mapping[str, Callable[[], Denoiser]] = {
     name: partial(Cstd, preset) for name, preset in PRESETS.items()
@@ -46,16 +41,15 @@ def load(path: Path, models: Mapping[str, Callable[[], Denoiser]] = SERVED) -> t
     if metadata.get("format") not in READABLE or name not in models:
         known = ", ".join(models)
         raise InvalidInput("bad_weights", f"{path} is not format {FORMAT} weights of: {known}.")
-    earlier = name == "default" and metadata["format"] != FORMAT
-    model, tensors = Cstd(DEFAULT_BEFORE_3) if earlier else models[name](), load_file(path)
-    model.load_state_dict(_migrated(tensors, model) if metadata["format"] == "1" else tensors)
+    model, tensors = models[name](), load_file(path)
+    model.load_state_dict(_from_format_3(tensors) if metadata["format"] == "3" else tensors)
     model.eval().to(memory_format=torch.channels_last)
     return model, f"cstd-{name}-{hashlib.sha256(path.read_bytes()).hexdigest()[:12]}"
 
 
-def _migrated(stored: dict[str, Tensor], model: Denoiser) -> dict[str, Tensor]:
-    """The same function: a new block passes its input on, and a new plane has no weight."""
-    tensors = model.state_dict() | stored
-    for key in stored.keys() & {"first_own.weight", "unet.own.first.weight"}:
-        tensors[key] = F.pad(stored[key], (0, 0, 0, 0, 0, OWN_PLANES - stored[key].shape[1]))
+def _from_format_3(stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The same function: the planes that format 3 lacks get no weight."""
+    tensors = {key.replace("own.", "aligned."): tensor for key, tensor in stored.items()}
+    for key in tensors.keys() & {"first_aligned.weight", "unet.aligned.first.weight"}:
+        tensors[key] = F.pad(tensors[key], (0, 0, 0, 0, 0, ALIGNED_PLANES - tensors[key].shape[1]))
     return tensors

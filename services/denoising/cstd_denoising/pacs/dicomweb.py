@@ -9,7 +9,8 @@ import httpx
 from cstd_denoising.formats.containers import Member, boundary_of, spool, unpack
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.packing import Part, pack
-from cstd_shared.errors import InvalidInput, NotFound, Unavailable
+from cstd_denoising.pacs.codes import PacsCode
+from cstd_shared.errors import InvalidInput
 from cstd_shared.problems import reaching
 
 TIMEOUT = httpx.Timeout(300, connect=5)
@@ -37,12 +38,12 @@ class Pacs:
         with suppress(ValueError, LookupError, TypeError):
             listed = response.json() if response.content else []
             if not listed:
-                raise NotFound("not_in_pacs", "The PACS has no such study.")
+                raise PacsCode.NOT_IN_PACS.error("The PACS has no such study.")
             return {
                 series[SERIES_UID]["Value"][0]: series.get(MODALITY, {}).get("Value", ["MR"])[0]
                 for series in listed
             }
-        raise Unavailable("pacs_unavailable", "The PACS's answer is not DICOM JSON.")
+        raise PacsCode.PACS_UNAVAILABLE.error("The PACS's answer is not DICOM JSON.")
 
     def retrieve(self, study: str, series: str) -> list[Member]:
         path, file = f"studies/{study}/series/{series}", spool()
@@ -59,7 +60,7 @@ class Pacs:
                 file, self._limits, boundary_of(response.headers.get("content-type"))
             ):
                 return [Member(f"{series}/{member.name}", member.read) for member in found[1]]
-        raise Unavailable("pacs_unavailable", "The PACS's answer is not a whole multipart body.")
+        raise PacsCode.PACS_UNAVAILABLE.error("The PACS's answer is not a whole multipart body.")
 
     def store(self, objects: Iterable[bytes]) -> set[str]:
         """The SOPInstanceUIDs that the PACS says it has stored."""
@@ -89,12 +90,12 @@ def _stored(response: httpx.Response) -> set[str]:
             items = response.json().get(STORED, {}).get("Value", [])
             return {item[INSTANCE_UID]["Value"][0] for item in items}
     detail = f"The PACS answered STOW-RS with status {response.status_code} and no DICOM JSON."
-    raise Unavailable("pacs_unavailable", detail)
+    raise PacsCode.PACS_UNAVAILABLE.error(detail)
 
 
 def _successful(response: httpx.Response) -> httpx.Response:
     if response.status_code == httpx.codes.NOT_FOUND:
-        raise NotFound("not_in_pacs", "The PACS has no such study or series.")
+        raise PacsCode.NOT_IN_PACS.error()
     if not response.is_success:
-        raise Unavailable("pacs_unavailable", f"The PACS answered with {response.status_code}.")
+        raise PacsCode.PACS_UNAVAILABLE.error(f"The PACS answered with {response.status_code}.")
     return response

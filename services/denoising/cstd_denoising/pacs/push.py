@@ -7,11 +7,10 @@ from pydicom import Dataset
 
 from cstd_denoising.formats.containers import Member
 from cstd_denoising.formats.series import Identity, identify
+from cstd_denoising.metrics import Timing
 from cstd_denoising.options import Options
 from cstd_denoising.pacs.dicomweb import Pacs
 from cstd_denoising.pipeline import Pipeline
-from cstd_denoising.study import denoise_all
-from cstd_denoising.timing import Timing
 
 PROCESSING_FAILURE, CANNOT_UNDERSTAND, OTHER_STUDY = 0x0110, 0xC000, 0xC409
 
@@ -34,7 +33,7 @@ def push(
     needed: dict[Member, set[str]] = {m: set() for m in members if m not in failures}
 
     def objects() -> Iterator[bytes]:
-        for member, entry, result, _ in denoise_all(pipeline, list(needed), options, Timing()):
+        for member, entry, result, _ in pipeline.denoise(list(needed), options, Timing()):
             if entry.code == "unreadable":
                 failures[member] = CANNOT_UNDERSTAND
                 continue

@@ -16,8 +16,8 @@ from multiprocessing.connection import Connection
 from pydicom import Dataset, uid
 from pydicom.pixels.utils import pixel_array
 
+from cstd_denoising.formats.dicom.codes import DicomCode
 from cstd_denoising.formats.scan import Stored
-from cstd_shared.errors import InvalidInput
 
 SPARE_BYTES = 1 << 30
 SECONDS_A_MEGAPIXEL, SPARE_SECONDS = 2, 30
@@ -47,8 +47,8 @@ class Codec:
             process.join()
         syntax = uid.UID(dataset.file_meta.TransferSyntaxUID)
         name = syntax.name if syntax.keyword else "a private transfer syntax"
-        raise InvalidInput(
-            "undecodable", f"PixelData in {name} is damaged, or has no decoder here."
+        raise DicomCode.UNDECODABLE.error(
+            f"PixelData in {name} is damaged, or has no decoder here."
         )
 
 

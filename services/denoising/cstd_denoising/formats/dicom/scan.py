@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.pixels.utils import pixel_array
 
-from cstd_denoising.formats.cut import Cut
+from cstd_denoising.formats.codes import FileCode
 from cstd_denoising.formats.dicom import derived, triage
 from cstd_denoising.formats.dicom.codec import CODEC
 from cstd_denoising.formats.dicom.header import FrameAttributes, parse, text
+from cstd_denoising.formats.layout import FrameLayout
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.scan import Derivation, Scan, Stored
-from cstd_shared.errors import InvalidInput
 
 PIXEL_MODULE = (
     "Rows",
@@ -47,12 +47,10 @@ class DicomScan(Scan):
     def __init__(self, content: bytes, limits: Limits, *, force: bool) -> None:
         dataset = parse(content, limits, pixels=True)
         if not dataset.get("SOPClassUID") and "DirectoryRecordSequence" not in dataset:
-            raise InvalidInput("unreadable", "The DICOM file is truncated, or has no SOPClassUID.")
+            raise FileCode.UNREADABLE.error("The DICOM file is truncated, or has no SOPClassUID.")
         triage.check_class(dataset)
         if missing := [keyword for keyword in PIXEL_MODULE if dataset.get(keyword) is None]:
-            raise InvalidInput(
-                "unreadable", f"The DICOM file is truncated, or has no {missing[0]}."
-            )
+            raise FileCode.UNREADABLE.error(f"The DICOM file is truncated, or has no {missing[0]}.")
         count = int(dataset.get("NumberOfFrames") or 1)
         limits.check_image(count, dataset.Rows, dataset.Columns)
         attributes = [FrameAttributes(dataset, n) for n in range(count)]
@@ -69,7 +67,7 @@ class DicomScan(Scan):
             hashlib.sha256(content).hexdigest()
         )
         self.padding = _padding(dataset)
-        self.cuts = [self._cut(n, frame) for n, frame in enumerate(attributes)]
+        self.layouts = [self._layout(n, frame) for n, frame in enumerate(attributes)]
 
     @property
     def value_range(self) -> tuple[float, float]:
@@ -85,14 +83,14 @@ class DicomScan(Scan):
         others = [scan.dataset for scan in derivation.drew_on if isinstance(scan, DicomScan)]
         return derived.write(self.dataset, self.instance, stored, derivation, others)
 
-    def _cut(self, n: int, attributes: FrameAttributes) -> Cut:
+    def _layout(self, n: int, attributes: FrameAttributes) -> FrameLayout:
         slope, intercept = (
             float(next(iter(attributes.get("PixelValueTransformationSequence", keyword)), default))
             for keyword, default in (("RescaleSlope", 1), ("RescaleIntercept", 0))
         )
         if not (1e-12 < abs(slope) < 1e12 and abs(intercept) < 1e12):
-            raise InvalidInput(
-                "unreadable", "RescaleSlope or RescaleIntercept is 0 or out of range."
+            raise FileCode.UNREADABLE.error(
+                "RescaleSlope or RescaleIntercept is 0 or out of range."
             )
         if self.dataset.PhotometricInterpretation == "MONOCHROME1":
             slope, intercept = -abs(slope), abs(slope) * self._white(n)
@@ -102,7 +100,7 @@ class DicomScan(Scan):
             float(v) for keyword in ECHO for v in attributes.get("MREchoSequence", keyword)
         )
         index = (n,) if self.stored.ndim == 3 else np.s_[:, :]
-        return Cut(index, _placement(attributes), (kind, stack), echo, slope, intercept)
+        return FrameLayout(index, _placement(attributes), (kind, stack), echo, slope, intercept)
 
     def _white(self, n: int) -> int:
         """The stored value of no signal in MONOCHROME1: the full range's top, if air is near it."""
@@ -117,19 +115,15 @@ class DicomScan(Scan):
 def _decode(content: bytes, dataset: Dataset, count: int) -> Stored:
     pixels = count * dataset.Rows * dataset.Columns
     if dataset.BitsAllocated not in (8, 16, 32) or dataset.get("SamplesPerPixel") != 1:
-        raise InvalidInput(
-            "unreadable", "BitsAllocated must be 8, 16 or 32, and SamplesPerPixel 1."
-        )
+        raise FileCode.UNREADABLE.error("BitsAllocated must be 8, 16 or 32, and SamplesPerPixel 1.")
     if dataset.file_meta.TransferSyntaxUID not in uid.UncompressedTransferSyntaxes:
         stored = CODEC.decode(content, dataset, pixels)
     elif len(dataset.PixelData) < pixels * dataset.BitsAllocated // 8:
-        raise InvalidInput("unreadable", "The DICOM file is truncated: PixelData is too short.")
+        raise FileCode.UNREADABLE.error("The DICOM file is truncated: PixelData is too short.")
     else:
         stored = pixel_array(dataset)
     if stored.size != pixels:
-        raise InvalidInput(
-            "unreadable", "PixelData disagrees with Rows, Columns or NumberOfFrames."
-        )
+        raise FileCode.UNREADABLE.error("PixelData disagrees with Rows, Columns or NumberOfFrames.")
     kind = "i" if dataset.PixelRepresentation else "u"
     return stored.astype(f"<{kind}{dataset.BitsAllocated // 8}", copy=False)
 

@@ -4,21 +4,23 @@ from collections.abc import Iterator
 
 from pydicom import Dataset, uid
 
+from cstd_denoising.formats.codes import FileCode
+from cstd_denoising.formats.dicom.codes import DicomCode
 from cstd_denoising.formats.dicom.header import ENHANCED, FrameAttributes, text, values
-from cstd_denoising.formats.scan import MARK, OWN_OUTPUT
-from cstd_shared.errors import PassedOver
+from cstd_denoising.formats.scan import MARK
+from cstd_shared.errors import Code
 
 IMAGE_TYPE_MARK = "CSTD"
-TERMS = {
-    "not_magnitude": {
+TERMS: dict[Code, set[str]] = {
+    FileCode.NOT_MAGNITUDE: {
         *("P", "R", "I", "CR", "PHASE", "REAL", "IMAGINARY", "PHASE MAP", "VELOCITY", "MIXED"),
     },
-    "derived_map": {
+    FileCode.DERIVED_MAP: {
         *("ADC", "EADC", "EXP", "FA", "COLFA", "TENSOR", "DIFFUSION_ANISO", "B0", "B1", "FF"),
         *("FAT_FRAC", "FAT_FRACTION", "RCBF", "RCBV", "RELCBF", "RELCBV", "MTT", "TTP", "T_TEST"),
         *("SUB", "SUBTRACT", "SUBTRACTION", "DIVISION", "TEMPERATURE", "Z_SCORE"),
     },
-    "projection": {
+    DicomCode.PROJECTION: {
         "MIP",
         "MINIP",
         "MNIP",
@@ -28,8 +30,8 @@ TERMS = {
         "PROJECTION IMAGE",
         "COLLAPSE",
     },
-    "localizer": {"LOCALIZER"},
-    "mosaic": {"MOSAIC"},
+    DicomCode.LOCALIZER: {"LOCALIZER"},
+    DicomCode.MOSAIC: {"MOSAIC"},
 }
 LOSSY = (
     uid.JPEGBaseline8Bit,
@@ -53,15 +55,15 @@ def check_class(dataset: Dataset) -> None:
     )
     if sop_class not in (uid.MRImageStorage, *ENHANCED):
         kind = sop_class.name if sop_class.keyword else "no standard class"
-        raise PassedOver("not_mr", f"SOPClassUID says that this is {kind}, not an MR image.")
+        raise DicomCode.NOT_MR.error(f"SOPClassUID says that this is {kind}, not an MR image.")
     if text(dataset, "PhotometricInterpretation") not in ("MONOCHROME1", "MONOCHROME2", ""):
-        raise PassedOver("colour", "PhotometricInterpretation is not MONOCHROME1 or MONOCHROME2.")
+        raise FileCode.COLOUR.error("PhotometricInterpretation is not MONOCHROME1 or MONOCHROME2.")
 
 
 def check_content(dataset: Dataset, frames: list[FrameAttributes], *, force: bool) -> None:
     terms = {str(term).upper().strip() for term in values(dataset.get("ImageType"))[2:]}
     if IMAGE_TYPE_MARK in terms or text(dataset, "DerivationDescription").startswith(MARK):
-        raise PassedOver(*OWN_OUTPUT)
+        raise FileCode.OWN_OUTPUT.error()
     if "PerFrameFunctionalGroupsSequence" in dataset:
         terms.discard("MIXED")  # The frames say what the mixture is.
     for frame in frames:
@@ -70,19 +72,19 @@ def check_content(dataset: Dataset, frames: list[FrameAttributes], *, force: boo
         terms.update(frame.get(group, "VolumeBasedCalculationTechnique"))
     for term in sorted(terms):
         if code := _reason(term):
-            raise PassedOver(code, f"The image or frame type is {term[:16]}.")
+            raise code.error(f"The image or frame type is {term[:16]}.")
     if text(dataset, "Manufacturer").upper().startswith("GE") and _ge_component(dataset) in (
         1,
         2,
         3,
     ):
-        raise PassedOver("not_magnitude", "GE's (0043,102F) says phase, real or imaginary.")
+        raise FileCode.NOT_MAGNITUDE.error("GE's (0043,102F) says phase, real or imaginary.")
     if force:
         return
     if is_lossy(dataset):
-        raise PassedOver("lossy", "Lossy compression has altered the noise; `force` overrides.")
+        raise DicomCode.LOSSY.error()
     if _vendor_denoised(dataset):
-        raise PassedOver("vendor_denoised", "The scanner's AI has denoised it; `force` overrides.")
+        raise DicomCode.VENDOR_DENOISED.error()
 
 
 def is_lossy(dataset: Dataset) -> bool:
@@ -90,12 +92,12 @@ def is_lossy(dataset: Dataset) -> bool:
     return flag == "01" or (flag != "00" and dataset.file_meta.TransferSyntaxUID in LOSSY)
 
 
-def _reason(term: str) -> str | None:
+def _reason(term: str) -> Code | None:
     if listed := next((code for code, terms in TERMS.items() if term in terms), None):
         return listed
     if term.endswith("MAP") or term.startswith(("ADC_", "TENSOR_")):
-        return "derived_map"
-    return "projection" if term.startswith("MIP_") else None
+        return FileCode.DERIVED_MAP
+    return DicomCode.PROJECTION if term.startswith("MIP_") else None
 
 
 def _ge_component(dataset: Dataset) -> int | None:

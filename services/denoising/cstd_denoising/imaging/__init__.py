@@ -1,0 +1,1 @@
+"""Work on plain arrays, which knows nothing of files or networks."""

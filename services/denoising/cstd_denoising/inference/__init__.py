@@ -1,0 +1,1 @@
+"""Runs the networks on slices: batches, devices and worker threads."""

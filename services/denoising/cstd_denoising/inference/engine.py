@@ -1,0 +1,94 @@
+"""Runs a denoiser on slices of any size and intensity scale."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cstd_denoising.imaging.intensity import Pixels, Scale
+from cstd_denoising.imaging.masks import cut_out
+from cstd_denoising.inference.batches import Batch, Task, padded
+from cstd_denoising.inference.checks import Check, checked
+from cstd_denoising.inference.devices import has_bfloat16
+from cstd_denoising.inference.estimates import Estimate, estimated, pooled
+from cstd_denoising.inference.workers import Workers
+from cstd_denoising.network.denoiser import Denoiser
+
+Some = TypeVar("Some", bound=Task)
+
+
+class Result(NamedTuple):
+    pixels: Pixels
+    check: Check = Check()
+    attention: Pixels | None = None
+    """S, at a quarter of the slice's size: how well a reference or a prior matches there."""
+    prior: Pixels | None = None
+    """The prior as it was laid over the slice, with bright tissue at 1."""
+
+
+class Engine:
+    def __init__(self, model: Denoiser, device: torch.device) -> None:
+        self._model, self.device, self._half = model.to(device), device, has_bfloat16(device)
+        self.workers = Workers(device)
+        for name, layer in model.named_modules():
+            convolves = isinstance(layer, nn.Conv2d | nn.ConvTranspose2d)
+            if self._half and convolves and not name.startswith("estimator."):
+                layer.bfloat16()  # Once, which autocast would do at each call.
+
+    def estimate(self, stack: Iterable[Pixels]) -> list[Estimate]:
+        """For adjacent slices of one acquisition."""
+        return pooled([alone for _, alone in self.workers.map(self._estimate, stack, np.size)])
+
+    def denoise(self, tasks: Iterable[Some]) -> Iterator[tuple[Some, Result]]:
+        """In the tasks' order. A slice without noise comes back as the same array."""
+        alike = (run for _, run in groupby(tasks, lambda task: task.image.shape))
+        return chain.from_iterable(self.workers.map(self._results, run, _size) for run in alike)
+
+    def noise_map(self, task: Task) -> Pixels:
+        [(_, level)] = self.workers.map(self._levels, [task], _size)
+        return level * np.float32(task.noise.scale.peak)
+
+    def _estimate(self, images: Sequence[Pixels]) -> list[Estimate]:
+        scales = [Scale.of(image) for image in images]
+        scaled = [[scale.applied(image)] for scale, image in zip(scales, images, strict=True)]
+        return estimated(self._model.estimator, padded(scaled, self.device), scales)
+
+    def _levels(self, tasks: Sequence[Task]) -> list[Pixels]:
+        return _arrays(Batch(tasks, self.device).noise().level, tasks[0].image.shape)
+
+    def _results(self, tasks: Sequence[Task]) -> list[Result]:
+        results = []
+        for (noisy, _), run in groupby(tasks, lambda task: (_is_noisy(task), task.kind)):
+            alike = list(run)
+            results += self._denoised(alike) if noisy else [Result(task.image) for task in alike]
+        return results
+
+    def _denoised(self, tasks: Sequence[Task]) -> list[Result]:
+        batch = Batch(tasks, self.device)
+        noisy, noise = batch.noisy(), batch.noise()
+        with torch.autocast(self.device.type, torch.bfloat16, self._half):
+            output = self._model(noisy, noise, batch.references(noise), batch.aligned())
+        output, checks = checked(noisy, output, noise)
+        changes = _arrays(output - noisy, tasks[0].image.shape)
+        return list(map(Result, map(_changed, tasks, changes), checks))
+
+
+def _changed(task: Task, change: Pixels) -> Pixels:
+    image = task.image
+    denoised = np.where(cut_out(image), image, image + change * np.float32(task.noise.scale.peak))
+    return denoised.clip(min=0) if image.min() >= 0 else denoised
+
+
+def _is_noisy(task: Task) -> bool:
+    return bool(task.noise.level.any() and task.image.min() < task.image.max())
+
+
+def _size(task: Task) -> int:
+    return task.image.size
+
+
+def _arrays(images: Tensor, shape: Sequence[int]) -> list[Pixels]:
+    return list(images[:, 0, : shape[0], : shape[1]].float().cpu().numpy())

@@ -1,0 +1,65 @@
+"""The review page's panels as one PNG, with a row for the middle slice of each series."""
+
+import io
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from cstd.client import Client
+from cstd.evaluation.panels import side_by_side
+from cstd.export.batch import replace_own, with_guide
+from cstd.export.folders import UNBOUNDED
+from cstd_denoising.formats.containers import Member, with_distinct_names
+from cstd_denoising.formats.scan import MARK
+from cstd_denoising.formats.series import group
+from cstd_denoising.imaging.intensity import Pixels
+from cstd_denoising.options import Options, ReviewOptions
+from cstd_denoising.views import SliceView
+from cstd_shared.schemas import Picture
+
+MOST_ROWS = 8
+REMOVED_SIGMAS = 3  # From mid-grey to black or white.
+
+
+def write_preview(
+    client: Client, members: list[Member], guide: list[Member], options: Options, path: Path
+) -> None:
+    options, guide = with_guide(options, guide)
+    wanted = ReviewOptions(**options.model_dump(exclude={"output"}), slices="middle")
+
+    def views() -> Iterator[SliceView]:
+        for series in group(with_distinct_names(members), UNBOUNDED):
+            lines = client.review([*series.members, *guide], wanted)
+            yield from (line for line in lines if isinstance(line, SliceView))
+
+    if rows := [_panels(client, view) for view in islice(views(), MOST_ROWS)]:
+        text, file = PngInfo(), io.BytesIO()
+        text.add_text("Software", MARK)
+        side_by_side(*rows).save(file, "PNG", pnginfo=text)
+        replace_own(path, file.getvalue())
+
+
+def _panels(client: Client, view: SliceView) -> dict[str, Pixels]:
+    size = view.source.columns, max(round(view.source.rows * min(view.aspect, 16)), 1)
+
+    def shown(picture: Picture) -> Pixels:
+        return np.asarray(Image.fromarray(picture.pixels()).resize(size, Image.Resampling.BILINEAR))
+
+    source, denoised, noise = map(shown, (view.source, view.denoised, view.noise))
+    sigma = np.float32(view.sigma_before / view.unit or 1)
+    removed = np.asarray(0.5 + (source - denoised) / (2 * REMOVED_SIGMAS * sigma), np.float32)
+    panels: dict[str, Pixels] = {
+        f"Source, noise {view.sigma_before:.3g}": source,
+        f"Denoised, noise {view.sigma_after:.3g}": denoised,
+        "Removed: anatomy here is harm": removed,
+        f"Noise map, white is {2 * view.sigma_before:.3g}": noise / (2 * sigma),
+    }
+    if view.attention:
+        reference = Image.open(io.BytesIO(client.reference_image(view.references[0])))
+        panels["Reference"] = np.asarray(reference, np.float32) / np.float32(255)
+        panels["Attention S"] = shown(view.attention)
+    return panels

@@ -1,0 +1,1 @@
+"""Denoises folders and archives into a folder, and resumes where it stopped."""

@@ -1,0 +1,1 @@
+"""One simulated scanner, for training, evaluation, benchmarks and the demo."""
