@@ -20,6 +20,8 @@ class Environment(BaseSettings):
     )
 
     api_key: SecretStr | None = None
+    proxy: SecretStr | None = None
+    """The only proxy that images are sent through. HTTP_PROXY is set for other programs' sake."""
 
     @property
     def key(self) -> str | None:
