@@ -65,7 +65,13 @@ def test_searches_equal_brute_force_after_any_history(tmp_path_factory, steps):
     assert nearest(library, 99, count=20, not_subject="subject-1") == [
         n for n in expected if n % 3 != 1
     ]
+    assert (
+        nearest(library, 99, count=2, subject="subject-1")
+        == [n for n in expected if n % 3 == 1][:2]
+    )
     assert library.listing(0, 0).total == len(ids)
+    found = library.search(Search(embedder="one", vectors=[vector(0).tobytes()], subject="nobody"))
+    assert (found.hits, found.library_is_empty, library.is_empty()) == ([[]], not ids, not ids)
 
 
 def test_searches_stay_right_while_the_library_changes(tmp_path):
@@ -133,6 +139,18 @@ def test_a_lost_key_or_a_newer_format_stops_the_start(tmp_path):
         opened(tmp_path)
 
 
+def test_a_key_whose_database_is_away_is_never_replaced(tmp_path):
+    home, other, away = (tmp_path / name for name in ("home", "other", "away.sqlite"))
+    add(opened(home), 1)
+    add(opened(other), 2)
+    (home / "library.sqlite").rename(away)
+    with pytest.raises(Conflict, match=r"subject\.key"):
+        copy_library(other, home)
+    assert opened(home).is_empty()
+    away.replace(home / "library.sqlite")
+    assert opened(home).remove_subject("subject-1").removed == 1
+
+
 @pytest.mark.parametrize("bad", [vector(0)[:5], vector(0) * np.float32("nan")])
 def test_unsound_vectors_are_refused(bad):
     with pytest.raises(ValidationError, match="finite"):
@@ -151,7 +169,7 @@ def grow(library, numbers):
         add(library, *numbers[first : first + 250])
 
 
-def test_a_growing_library_compresses_itself_while_searches_stay_right(tmp_path):
+def test_a_growing_library_compresses_itself_while_searches_stay_right(tmp_path, monkeypatch):
     library, other = opened(tmp_path, 500), opened(tmp_path)
     add(library, 0)
     for numbers, expected in ((range(1, 502), {1: 502}), (range(502, 2040), {2: 2040})):
@@ -165,23 +183,56 @@ def test_a_growing_library_compresses_itself_while_searches_stay_right(tmp_path)
     for each in (library, other, opened(tmp_path, 500)):
         assert [nearest(each, n) for n in (0, 400, 2039)] == [[0], [400], [2039]]
         assert all(n % 3 != 1 for n in nearest(each, 400, count=20, not_subject="subject-1"))
+    with monkeypatch.context() as larger:  # As in a library and a subject 100 times the size.
+        larger.setattr("cstd_retrieval.index.SCANNED", 50)
+        larger.setattr("cstd_retrieval.library.COMPARED_AT_ONCE", 100)
+        theirs = sorted(range(1, 2040, 3), key=lambda n: np.linalg.norm(vector(n) - vector(0)))
+        assert nearest(library, 0, count=20, subject="subject-1") == theirs[:20]
     for subject in ("subject-0", "subject-1"):
         other.remove_subject(subject)
     assert [n % 3 for n in nearest(library, 0, count=100)] == [2] * 100
     assert generations(tmp_path) == {2: 680}
 
 
-def test_a_format_1_library_opens_whole(tmp_path):
+FORMAT_2 = """
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE slices (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, subject TEXT NOT NULL,
+    rows INTEGER NOT NULL, columns INTEGER NOT NULL,
+    added TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ')), pixels BLOB NOT NULL);
+CREATE INDEX slices_by_subject ON slices (subject);
+CREATE TABLE vectors (
+    number INTEGER NOT NULL REFERENCES slices ON DELETE CASCADE, embedder TEXT NOT NULL,
+    vector BLOB NOT NULL, PRIMARY KEY (number, embedder));
+CREATE TABLE codecs (
+    generation INTEGER PRIMARY KEY AUTOINCREMENT, trained_at INTEGER NOT NULL,
+    content BLOB NOT NULL);
+CREATE TABLE codes (
+    generation INTEGER NOT NULL REFERENCES codecs ON DELETE CASCADE,
+    number INTEGER NOT NULL REFERENCES slices ON DELETE CASCADE,
+    code BLOB NOT NULL, PRIMARY KEY (generation, number)) WITHOUT ROWID;
+CREATE INDEX codes_by_number ON codes (number);
+PRAGMA user_version = 2;
+INSERT INTO facts VALUES ('key', 'a22a773af14d8e272c3d79d3d80e90fc'), ('embedder', 'one');
+"""
+
+
+def test_a_library_as_the_first_release_stored_it_opens_whole(tmp_path):
+    """The hashes are of no name and of `subject-1`, under this key."""
+    (tmp_path / "subject.key").write_text("5" * 64)
+    row = ["f48f62709c60c92b", "19ea4f1a544517918a21d9f756d1e2c6", 16, 16, "2026-12-01T08:00:00Z"]
+    with sqlite3.connect(tmp_path / "library.sqlite") as db:
+        db.executescript(FORMAT_2)
+        pixels = np.full(256, 4, "<f2").tobytes()
+        db.execute("INSERT INTO slices VALUES (1, ?, ?, ?, ?, ?, ?)", [*row, pixels])
+        db.execute("INSERT INTO vectors VALUES (1, 'one', ?)", [vector(4).tobytes()])
     library = opened(tmp_path)
-    add(library, *range(5))
-    before = library.listing(0, 10)
-    sqlite3.connect(tmp_path / "library.sqlite").executescript(
-        "DROP TABLE codes; DROP TABLE codecs; PRAGMA user_version = 1"
-    )
-    migrated = opened(tmp_path)
-    assert migrated.listing(0, 10) == before
-    assert nearest(migrated, 3, not_subject="subject-1") == [3]
-    assert add(migrated, 4, 5).new == 1
+    assert [list(r.model_dump(mode="json").values()) for r in library.listing(0, 9).references] == [
+        row
+    ]
+    assert add(library, 4, 5).new == 1
+    assert nearest(library, 5, count=2, subject="subject-1") == [4]
+    assert nearest(library, 4, count=2, not_subject="subject-1") == [5]
 
 
 def test_every_acknowledged_reference_outlives_a_kill(tmp_path):

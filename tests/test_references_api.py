@@ -10,11 +10,11 @@ from PIL import Image, ImageDraw
 from safetensors.torch import load_file
 from torchvision.models import resnet50
 
-from cstd_denoising import cache
 from cstd_denoising.formats.containers import Member
 from cstd_denoising.network.extractor import imagenet_input
 from cstd_denoising.options import Options
 from cstd_denoising.pretrained import RESNET50, pretrained
+from cstd_denoising.references import cache
 from cstd_denoising.references.resnet import ResNet50
 from cstd_shared.errors import NotFound
 from scans import brain, dicom, error, noisy, noisy_slices, npy, parsed, png, series, zipped

@@ -90,6 +90,8 @@ class Search(Wire):
     embedder: str
     vectors: list[Vector] = Field(min_length=1, max_length=MOST_AT_ONCE)
     count: int = Field(1, ge=1, le=100)
+    subject: str | None = None
+    """Only this subject's slices are searched, and then exactly, in a library of any size."""
     not_subject: str | None = None
     with_pictures: bool = False
 
@@ -102,6 +104,11 @@ class Hit(Wire):
 class Found(Wire):
     hits: list[list[Hit]] = Field(description="For each slice of the query, nearest first.")
     pictures: dict[str, Picture] = {}
+    library_is_empty: bool = Field(False, description="Whether it has no slice of any subject.")
+
+
+class Emptiness(Wire):
+    library_is_empty: bool
 
 
 class Renewal(Wire):

@@ -35,6 +35,10 @@ def create_app(settings: Settings) -> FastAPI:
     def search(query: schemas.Search) -> schemas.Found:
         return library.search(query)
 
+    @app.get("/v1/references/emptiness")
+    def emptiness() -> schemas.Emptiness:
+        return schemas.Emptiness(library_is_empty=library.is_empty())
+
     @app.post("/v1/references/renew")
     def renew(renewal: schemas.Renewal) -> schemas.Outstanding:
         return library.renew(renewal)

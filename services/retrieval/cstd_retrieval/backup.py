@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cstd_retrieval.store import DATABASE, KEY, Store, opening
+from cstd_retrieval.store import DATABASE, KEY, Store, key_in, opening
 from cstd_shared.errors import Conflict, InvalidInput, NotFound
 
 
@@ -16,6 +16,9 @@ def copy_library(source: Path, target: Path) -> int:
         raise NotFound("no_library", f"{source} is no library: it has no {missing[0]}.")
     if (target / DATABASE).exists():
         raise Conflict("in_the_way", f"{target} holds a library; move it away, or name another.")
+    with opening(target):
+        if key_in(target) not in (b"", key_in(source)):
+            raise Conflict("in_the_way", f"{target} holds another library's {KEY}; move it away.")
     target.mkdir(0o700, parents=True, exist_ok=True)
     with TemporaryDirectory(dir=target) as name:
         part = Path(name)

@@ -11,6 +11,7 @@ from cstd_shared import schemas
 from cstd_shared.library_codes import LibraryCode
 
 RENEWED_AT_ONCE = 64
+COMPARED_AT_ONCE = 2048  # Vectors of 8 KiB.
 
 
 class Library:
@@ -31,9 +32,20 @@ class Library:
         with self._upkeep.index() as index:
             self._require(search.embedder)
             own = self._store.numbers_of_subject(search.not_subject) if search.not_subject else []
-            hits = self._nearest(index, search, own)
+            if search.subject is None:
+                hits = self._nearest(index, search, own)
+            else:
+                hits = self._nearest(self._index_of(search.subject, search), search, own)
             ids = {hit.id for row in hits for hit in row} if search.with_pictures else set()
-            return schemas.Found(hits=hits, pictures={i: self._store.picture(i) for i in ids})
+            return schemas.Found(
+                hits=hits,
+                pictures={id_: self._store.picture(id_) for id_ in ids},
+                library_is_empty=self._store.is_empty(),
+            )
+
+    def is_empty(self) -> bool:
+        with self._store.transaction("DEFERRED"):
+            return self._store.is_empty()
 
     def listing(self, offset: int, limit: int) -> schemas.Listing:
         with self._store.transaction("DEFERRED"):
@@ -74,6 +86,23 @@ class Library:
                 self._store.switch_to(renewal.embedder)
                 self._upkeep.grew()
             return schemas.Outstanding(pictures={i: self._store.picture(i) for i in lacking})
+
+    def _index_of(self, subject: str, search: schemas.Search) -> Index:
+        """An exact index, since the compressed one scans only lists that may hold none of theirs.
+
+        Of a very large subject it keeps those that can still be among the nearest.
+        """
+        index, numbers = Index(), self._store.numbers_of_subject(subject)
+        kept: set[int] = set()
+        for first in range(0, len(numbers), COMPARED_AT_ONCE):
+            if kept:
+                near = index.candidates(search.vectors, search.count, [])
+                index.remove(list(kept.difference(*near)))
+                kept = set().union(*near)
+            vectors = self._store.vectors_of(numbers[first : first + COMPARED_AT_ONCE])
+            index.add(list(vectors), list(vectors.values()))
+            kept |= vectors.keys()
+        return index
 
     def _nearest(
         self, index: Index, search: schemas.Search, excluded: list[int]

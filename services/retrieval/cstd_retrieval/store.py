@@ -19,7 +19,8 @@ from cstd_shared.schemas import NewReference, Picture, Reference
 
 DEFAULT_FOLDER = user_data_path("cstd")
 DATABASE, KEY = "library.sqlite", "subject.key"
-FIRST_SCHEMA = (
+FORMAT = 2
+SCHEMA = (
     "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     """CREATE TABLE slices (
         number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, subject TEXT NOT NULL,
@@ -29,8 +30,9 @@ FIRST_SCHEMA = (
     """CREATE TABLE vectors (
         number INTEGER NOT NULL REFERENCES slices ON DELETE CASCADE, embedder TEXT NOT NULL,
         vector BLOB NOT NULL, PRIMARY KEY (number, embedder))""",
+    *codes.SCHEMA,
+    f"PRAGMA user_version = {FORMAT}",
 )
-MIGRATIONS = (FIRST_SCHEMA, codes.SCHEMA)  # To format 1, and to format 2.
 DESCRIPTION = "SELECT id, subject, rows, columns, added FROM slices"
 VECTORS = """SELECT number, vector FROM vectors
     WHERE embedder = (SELECT value FROM facts WHERE name = 'embedder')"""
@@ -42,6 +44,20 @@ def opening(folder: Path) -> Iterator[None]:
         yield
     except (OSError, sqlite3.Error) as error:
         raise Unavailable("bad_library", f"The library in {folder} won't open: {error}") from error
+
+
+def key_in(folder: Path) -> bytes:
+    """Empty if there is none."""
+    return (folder / KEY).read_bytes().strip() if (folder / KEY).exists() else b""
+
+
+def _write_new_key(folder: Path) -> None:
+    """Apart from the database, so that a copy of that alone cannot be tested for a patient."""
+    (folder / KEY).touch(0o600)
+    with (folder / KEY).open("w") as file:
+        file.write(secrets.token_hex(32))
+        file.flush()
+        os.fsync(file.fileno())
 
 
 class Store:
@@ -56,31 +72,27 @@ class Store:
             # With a rollback journal and secure_delete, removed pixels stay in no file.
             self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
             with self.transaction("IMMEDIATE"):
-                self._open(folder / KEY)
+                self._open(folder)
         self.codes = codes.Codes(self._db)
 
     def close(self) -> None:
         self._db.close()
 
-    def _open(self, key_file: Path) -> None:
+    def _open(self, folder: Path) -> None:
         found = self._db.execute("PRAGMA user_version").fetchone()[0]
-        if found > len(MIGRATIONS):
-            raise Conflict("newer_library", f"The library has format {found}; upgrade cstd.")
+        if found not in (0, FORMAT):
+            detail = f"The library has format {found}, and this cstd reads format {FORMAT}."
+            raise Conflict("newer_library", detail)
+        # A key without a database may be the only one to a database that has been moved away.
+        if not found and not key_in(folder):
+            _write_new_key(folder)
+        self._key = key_in(folder)
         if not found:
-            # Apart from the database, so that a copy of that alone cannot be tested for a patient.
-            key_file.touch(0o600)
-            with key_file.open("w") as file:
-                file.write(secrets.token_hex(32))
-                file.flush()
-                os.fsync(file.fileno())
-        for version, statements in enumerate(MIGRATIONS[found:], found + 1):
-            for statement in (*statements, f"PRAGMA user_version = {version}"):
+            for statement in SCHEMA:
                 self._db.execute(statement)
-        self._key = key_file.read_bytes().strip() if key_file.exists() else b""
-        if not found:
             self._db.execute("INSERT INTO facts VALUES ('key', ?)", [self._hashed("")])
         elif self._fact("key") != self._hashed(""):
-            raise Conflict("wrong_subject_key", f"{key_file} is missing, or another library's.")
+            raise Conflict("wrong_subject_key", f"{folder / KEY} is missing, or another library's.")
 
     @contextmanager
     def transaction(self, kind: Literal["DEFERRED", "IMMEDIATE"]) -> Iterator[None]:
@@ -89,10 +101,12 @@ class Store:
             self._db.execute(f"BEGIN {kind}")
             yield
 
+    def is_empty(self) -> bool:
+        return self._db.execute("SELECT 1 FROM slices LIMIT 1").fetchone() is None
+
     def embedder(self) -> str | None:
         """Whose vectors are searched. An empty library has none."""
-        filled = self._db.execute("SELECT 1 FROM slices LIMIT 1").fetchone()
-        return self._fact("embedder") if filled else None
+        return None if self.is_empty() else self._fact("embedder")
 
     def switch_to(self, embedder: str) -> None:
         self._db.execute("REPLACE INTO facts VALUES ('embedder', ?)", [embedder])

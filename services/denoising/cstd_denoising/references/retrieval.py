@@ -35,6 +35,10 @@ class Retrieval:
     def search(self, search: schemas.Search) -> schemas.Found:
         return self._call(schemas.Found, "POST", "/search", search)
 
+    def is_empty(self) -> bool:
+        """Costs one lookup, in a library of any size."""
+        return self._call(schemas.Emptiness, "GET", "/emptiness").library_is_empty
+
     def renew(self, renewal: schemas.Renewal) -> schemas.Outstanding:
         return self._call(schemas.Outstanding, "POST", "/renew", renewal)
 
