@@ -1,5 +1,7 @@
+import errno
 import gzip
 import io
+import resource
 import weakref
 import zipfile
 from contextlib import suppress
@@ -14,11 +16,19 @@ from hypothesis import strategies as st
 from PIL import Image
 from pydicom import uid
 
-from cstd_denoising.formats.containers import unpack
+from cstd_denoising.formats.containers import Member, unpack
 from cstd_denoising.formats.limits import Limits
-from cstd_denoising.formats.reading import read
+from cstd_denoising.formats.reading import read, read_series
+from cstd_denoising.formats.series import group
 from cstd_denoising.formats.stacks import arrange
-from cstd_shared.errors import CstdError, InvalidInput, PassedOver, TooLarge, UnsupportedFormat
+from cstd_shared.errors import (
+    CstdError,
+    InvalidInput,
+    PassedOver,
+    TooLarge,
+    Unavailable,
+    UnsupportedFormat,
+)
 from scans import (
     DERIVATION,
     brain,
@@ -173,6 +183,9 @@ def test_fastmri_files_give_their_images_and_patient():
         (b"", InvalidInput, "empty"),
         (b"just some text" * 20, UnsupportedFormat, "unsupported_format"),
         (npy(brain() * np.nan), InvalidInput, "not_finite"),
+        (npy(np.where(brain() > 0.5, np.inf, np.nan)), InvalidInput, "not_finite"),
+        (npy(np.zeros((16, 24_000), np.uint8)), TooLarge, "too_many_pixels"),
+        (npy(np.zeros((100_000, 16), np.uint8)), TooLarge, "too_many_pixels"),
         (npy(brain().astype(complex)), PassedOver, "not_magnitude"),
         (npy(np.array([{}] * 3)), PassedOver, "not_magnitude"),
         (npy(np.zeros(500)), InvalidInput, "not_an_image"),
@@ -204,6 +217,48 @@ def test_limits_hold_after_decompression():
             read(content, limits)
     with pytest.raises(TooLarge):
         unpack(io.BytesIO(zipped([bytes(200_000)], zipfile.ZIP_DEFLATED)), limits)
+
+
+def test_the_byte_limit_is_of_all_the_series_of_a_request():
+    packed = gzip.compress(npy(np.zeros((200, 200), np.uint8)))
+    limits = Limits(max_bytes=100_000)
+    _, members = unpack(io.BytesIO(zipped([packed] * 3)), limits)
+    for member in members[:2] * 2:
+        assert read_series([member], limits)[0][member].unpacked_bytes == 40_128
+    with pytest.raises(TooLarge, match="100,000 bytes"):
+        read_series(members[2:], limits)
+
+
+@pytest.mark.parametrize(
+    ("fault", "code"), [(MemoryError(), "out_of_memory"), (OSError(errno.ENOSPC, ""), "no_space")]
+)
+def test_our_own_fault_is_not_blamed_on_the_file(fault, code):
+    def fail():
+        raise fault
+
+    with pytest.raises(Unavailable) as raised:
+        group([Member("a", fail)], Limits())
+    assert raised.value.code == code
+
+
+def test_a_full_temporary_folder_is_not_blamed_on_the_archive():
+    body = gzip.compress(zipped([bytes(10 << 20)]), 1)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (9 << 20, before[1]))
+    try:
+        with pytest.raises(Unavailable, match="no room"):
+            unpack(io.BytesIO(body), Limits())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_nan_is_outside_and_stays_where_it_was():
+    image = np.where(brain() > 0.1, brain(), np.nan)
+    scan = scan_of(npy(image))
+    [frame], stored = scan.frames, scan.stored.copy()
+    assert np.array_equal(frame.pixels(), np.nan_to_num(image))
+    frame.write(frame.pixels() + 1, stored)
+    assert np.allclose(stored, image + 1, equal_nan=True)
 
 
 @pytest.mark.parametrize("how", [{"boundary": "x" * 73, "tail": b""}, {"lead": b"\r\n"}])

@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from cstd.client import Client
 from cstd.evaluation.panels import side_by_side
-from cstd.export.batch import replace_own, with_guide
+from cstd.export.batch import replace_own
 from cstd.export.folders import UNBOUNDED
 from cstd_denoising.formats.containers import Member, with_distinct_names
 from cstd_denoising.formats.scan import MARK
@@ -26,14 +26,13 @@ REMOVED_SIGMAS = 3  # From mid-grey to black or white.
 
 
 def write_preview(
-    client: Client, members: list[Member], guide: list[Member], options: Options, path: Path
+    client: Client, members: list[Member], helping: list[Member], options: Options, path: Path
 ) -> None:
-    options, guide = with_guide(options, guide)
     wanted = ReviewOptions(**options.model_dump(exclude={"output"}), slices="middle")
 
     def views() -> Iterator[SliceView]:
         for series in group(with_distinct_names(members), UNBOUNDED):
-            lines = client.review([*series.members, *guide], wanted)
+            lines = client.review([*series.members, *helping], wanted)
             yield from (line for line in lines if isinstance(line, SliceView))
 
     if rows := [_panels(client, view) for view in islice(views(), MOST_ROWS)]:

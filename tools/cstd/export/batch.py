@@ -4,6 +4,7 @@ import gzip
 import hashlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal
 
 from cstd.client import Client
 from cstd.export.folders import UNBOUNDED
@@ -20,15 +21,14 @@ from cstd_shared.errors import Conflict, InvalidInput, TooLarge
 def denoise_export(
     client: Client,
     members: list[Member],
-    guide: list[Member],
+    helping: list[Member],
     folder: Path,
     options: Options,
     advance: Callable[[int], object],
 ) -> Report:
     report, journal = Report(model=client.model(), entries=[]), Journal(folder)
-    options, guide = with_guide(options, guide)
     for series in group(with_distinct_names(members), UNBOUNDED):
-        files, unreadable = _digests([*series.members, *guide])
+        files, unreadable = _digests([*series.members, *helping])
         report.entries += unreadable
         fingerprint = hashlib.sha256(
             repr((report.model, options, [*files.values()])).encode()
@@ -36,7 +36,7 @@ def denoise_export(
         entries = journal.finished(fingerprint)
         if entries is None:
             entries = []
-            for entry, content in _denoise(client, list(files), guide, options):
+            for entry, content in _denoise(client, list(files), helping, options):
                 if entry.output and content is not None:
                     journal.write(entry.output, content, fingerprint)
                 entries.append(entry)
@@ -50,10 +50,10 @@ def denoise_export(
 
 
 def denoise_file(
-    client: Client, member: Member, guide: list[Member], path: Path, options: Options
+    client: Client, member: Member, helping: list[Member], path: Path, options: Options
 ) -> Report:
-    options, guide = with_guide(options, guide)
-    [(entry, content)] = _denoise(client, [Member("file", member.read), *guide], guide, options)
+    files = [Member("file", member.read), *helping]
+    [(entry, content)] = _denoise(client, files, helping, options)
     if content is not None:
         replace_own(path, _zipped_like(path, content))
     written = {"name": member.name, "output": None if content is None else str(path)}
@@ -82,16 +82,19 @@ def _zipped_like(path: Path, content: bytes) -> bytes:
     )
 
 
-def with_guide(options: Options, guide: list[Member]) -> tuple[Options, list[Member]]:
-    """The options that name the one series among `guide`, and its files."""
-    if not guide:
+def with_guide(
+    options: Options, files: list[Member], role: Literal["guide", "prior"] = "guide"
+) -> tuple[Options, list[Member]]:
+    """The options that name the one series among `files` as guide or prior, and its files."""
+    if not files:
         return options, []
-    found = group([Member(f".guide/{n}", member.read) for n, member in enumerate(guide)], UNBOUNDED)
+    found = group([Member(f".{role}/{n}", file.read) for n, file in enumerate(files)], UNBOUNDED)
     dicom = [series for series in found if series.name != series.members[0].name]
     if len(dicom or found) != 1:
-        raise ExamCode.GUIDE_UNUSABLE.error(f"A guide is one series, not {len(dicom or found)}.")
+        code = ExamCode.GUIDE_UNUSABLE if role == "guide" else ExamCode.PRIOR_UNUSABLE
+        raise code.error(f"A {role} is one series, not {len(dicom or found)}.")
     [series] = dicom or found
-    return options.model_copy(update={"guide": series.name}), series.members
+    return options.model_copy(update={role: series.name}), series.members
 
 
 def _digests(members: list[Member]) -> tuple[dict[Member, tuple[str, str]], list[Entry]]:
@@ -105,11 +108,13 @@ def _digests(members: list[Member]) -> tuple[dict[Member, tuple[str, str]], list
 
 
 def _denoise(
-    client: Client, members: list[Member], guide: list[Member], options: Options
+    client: Client, members: list[Member], helping: list[Member], options: Options
 ) -> Iterator[tuple[Entry, bytes | None]]:
-    own = [member for member in members if member not in guide]
+    own = [member for member in members if member not in helping]
     try:
         results = client.denoise_series(members, options) if own else ()
-        yield from ((entry, content) for entry, content in results if entry.status != "guide")
+        yield from (
+            (entry, content) for entry, content in results if entry.status not in ("guide", "prior")
+        )
     except (TooLarge, Conflict) as error:
         yield from ((Entry.rejecting(member.name, error), None) for member in own)

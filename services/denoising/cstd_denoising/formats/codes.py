@@ -7,12 +7,12 @@ class FileCode(Code):
     EMPTY = InvalidInput, "The body or the archive holds nothing."
     UNREADABLE = InvalidInput, "The file is truncated or damaged."
     ENCRYPTED = InvalidInput, "The zip entry is protected by a password."
-    NOT_FINITE = InvalidInput, "The image holds NaN or infinity."
+    NOT_FINITE = InvalidInput, "The image holds infinity, or nothing but NaN."
     NOT_AN_IMAGE = InvalidInput, "The array has fewer than two axes."
     TOO_SMALL = InvalidInput, "A side is under 16 pixels."
     TOO_MANY_PIXELS = (
         TooLarge,
-        "A slice is over CSTD_MAX_FRAME_PIXELS, or a series CSTD_MAX_PIXELS.",
+        "A slice is over CSTD_MAX_FRAME_PIXELS or CSTD_MAX_SIDE, or a series CSTD_MAX_PIXELS.",
     )
     TOO_MANY_FRAMES = TooLarge, "There are over CSTD_MAX_FRAMES slices or files."
     UNSUPPORTED_FORMAT = UnsupportedFormat, "This is not DICOM, NIfTI, PNG, .npy or fastMRI .h5."

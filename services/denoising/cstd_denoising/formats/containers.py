@@ -1,20 +1,22 @@
 """Zip, tar and multipart/related. Files stay on disk until each is needed."""
 
 import gzip
+import io
 import os
 import re
 import tarfile
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
-from typing import IO, Literal, NamedTuple
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, Literal, NamedTuple
 
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from cstd_denoising.formats.codes import FileCode
-from cstd_denoising.formats.limits import Limits, parsing
+from cstd_denoising.formats.limits import Limits, Tally, parsing
 from cstd_shared.codes import RequestCode
 
 GZIP = b"\x1f\x8b"
@@ -28,22 +30,64 @@ class Member(NamedTuple):
     name: str
     """A relative path that stays below the folder that it is joined to."""
     read: Callable[[], bytes]
+    tally: Tally | None = None
+    """Shared by the files that came in one container."""
+
+    def count(self, size: int, limits: Limits) -> None:
+        """Holds what it unpacks to, with all that came with it, against the limit."""
+        (self.tally or Tally()).count(self.name, size, limits)
+
+    def plain(self, limits: Limits) -> tuple[bytes, bool]:
+        """Its content, and whether that had to be gunzipped."""
+        content = self.read()
+        self.count(len(content), limits)
+        if not content.startswith(GZIP):
+            return content, False
+        plain = io.BytesIO()
+        _gunzip(io.BytesIO(content), plain, partial(self.count, limits=limits))
+        return plain.getvalue(), True
+
+
+class _Spool(SpooledTemporaryFile[bytes]):
+    def write(self, block: Any) -> int:
+        try:
+            written = super().write(block)
+            self.flush()  # Or a full disk would show at some later seek, inside a parser.
+        except OSError as error:
+            detail = f"The temporary folder has no room ({error.strerror})."
+            raise RequestCode.NO_SPACE.error(detail) from None
+        return written
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with suppress(OSError):  # It tries again to write what had no room.
+            super().close()
+
+    def writelines(self, blocks: Iterable[Any]) -> None:
+        for block in blocks:
+            self.write(block)
 
 
 def spool() -> IO[bytes]:
     """A file that has no name, so nothing stays behind when the process dies."""
-    return tempfile.SpooledTemporaryFile(IN_MEMORY)
+    return _Spool(IN_MEMORY)
 
 
 def gunzip(file: IO[bytes], limits: Limits) -> IO[bytes]:
     plain = spool()
+    _gunzip(file, plain, limits.check_bytes)
+    plain.seek(0)
+    return plain
+
+
+def _gunzip(file: IO[bytes], plain: IO[bytes], check_size: Callable[[int], None]) -> None:
     file.seek(0)
     with parsing("gzip stream"), gzip.open(file) as stream:
         while block := stream.read(BLOCK):
-            limits.check_bytes(plain.tell() + len(block))
+            check_size(plain.tell() + len(block))
             plain.write(block)
-    plain.seek(0)
-    return plain
 
 
 def recognise(file: IO[bytes], boundary: bytes = b"") -> Kind | None:
@@ -71,7 +115,8 @@ def unpack(
         "multipart": partial(_parts, boundary),
     }
     with parsing(f"{kind} content"):
-        return kind, with_distinct_names(readers[kind](file, limits))
+        members, tally = with_distinct_names(readers[kind](file, limits)), Tally()
+    return kind, [member._replace(tally=tally) for member in members]
 
 
 def _start(file: IO[bytes]) -> bytes:
@@ -98,7 +143,7 @@ def with_distinct_names(members: Iterable[Member]) -> list[Member]:
         name = name.encode(errors="replace").decode()
         while name.lower() in named:
             name = f"{n}/{name}"
-        named[name.lower()] = Member(name, member.read)
+        named[name.lower()] = member._replace(name=name)
     return list(named.values())
 
 

@@ -1,15 +1,14 @@
 """Tells a file's format by its content, since clients mislabel bodies and exports drop suffixes."""
 
-import io
 from pathlib import PurePosixPath
 
 from cstd_denoising.formats import nifti
 from cstd_denoising.formats.codes import FileCode
-from cstd_denoising.formats.containers import GZIP, Member, gunzip
+from cstd_denoising.formats.containers import Member
 from cstd_denoising.formats.dicom.header import is_dicom
 from cstd_denoising.formats.dicom.scan import DicomScan
 from cstd_denoising.formats.hdf5 import Hdf5Scan
-from cstd_denoising.formats.limits import Limits, parsing
+from cstd_denoising.formats.limits import Limits, Tally, ends_request, parsing
 from cstd_denoising.formats.npy import NpyScan
 from cstd_denoising.formats.png import PngScan
 from cstd_denoising.formats.scan import Scan
@@ -24,8 +23,19 @@ SIGNATURES = (
 
 
 def read(content: bytes, limits: Limits, *, force: bool = False) -> Scan:
-    if gzipped := content.startswith(GZIP):
-        content = gunzip(io.BytesIO(content), limits).read()
+    return read_member(Member("file", lambda: content), limits, force=force)
+
+
+def read_member(member: Member, limits: Limits, *, force: bool = False) -> Scan:
+    content, gzipped = member.plain(limits)
+    scan = _by_content(content, limits, gzipped=gzipped, force=force)
+    if gzipped:
+        scan.unpacked_bytes = max(scan.unpacked_bytes, len(content))
+    member.count(scan.unpacked_bytes, limits)
+    return scan
+
+
+def _by_content(content: bytes, limits: Limits, *, gzipped: bool, force: bool) -> Scan:
     if not content:
         raise FileCode.EMPTY.error("The file is empty.")
     for signature, name, reader in SIGNATURES:
@@ -48,16 +58,17 @@ def read_series(
     """Each file as a scan, or the reason why it is none."""
     scans: dict[Member, Scan] = {}
     rejected: dict[Member, CstdError] = {}
-    instances, frames, pixels = set(), 0, 0
+    instances, frames, pixels, tally = set(), 0, 0, Tally()
     for member in members:
         try:
-            scan = read(member.read(), limits, force=force)
+            scan = read_member(member._replace(tally=member.tally or tally), limits, force=force)
             if scan.instance in instances:
                 raise FileCode.DUPLICATE.error()
         except CstdError as error:
-            rejected[member] = type(error)(
-                error.code, error.detail
-            )  # Its traceback holds the file.
+            if ends_request(error):
+                raise
+            # A copy, since the traceback holds the file.
+            rejected[member] = type(error)(error.code, error.detail)
             continue
         frames, pixels = frames + len(scan.layouts), pixels + scan.stored.size
         limits.check_series(frames, pixels)

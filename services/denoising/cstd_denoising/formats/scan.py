@@ -58,13 +58,15 @@ class Frame:
         ]
 
     def pixels(self) -> Pixels:
-        """Rescaled so that no signal is 0, which is what padding becomes too."""
+        """Rescaled so that no signal is 0, which is what padding and NaN become too."""
         stored = self.view(self.scan.stored)
         pixels = np.ascontiguousarray(
             stored * np.float64(self.layout.slope) + self.layout.intercept, np.float32
         )
         if self.scan.padding is not None:
             pixels[self._padded(stored)] = 0
+        if self.scan.has_nan:
+            pixels[np.isnan(stored)] = 0
         return pixels
 
     def write(self, pixels: Pixels, array: Stored) -> None:
@@ -80,6 +82,8 @@ class Frame:
             stored = np.where(
                 self._padded(source), source, np.where(self._padded(stored), beside, stored)
             )
+        if self.scan.has_nan:
+            stored = np.where(np.isnan(source), source, stored)
         self.view(array)[...] = stored
 
     def _padded(self, stored: Stored) -> NDArray[np.bool_]:
@@ -101,13 +105,18 @@ class Scan(ABC):
     is_diffusion = False
     """Whether its header, a sidecar or its name says that it is diffusion-weighted."""
     padding: tuple[int, int] | None = None
+    has_nan = False
+    """Tools write NaN where they have masked an image."""
+    unpacked_bytes = 0
+    """What the file unpacked to, if it was gzipped or deflated."""
 
     def __init__(self, stored: Stored) -> None:
         check_type(stored.dtype)
         if stored.dtype.kind == "f":
-            extreme = max(-float(stored.min()), float(stored.max()))
-            if not extreme < LARGEST_VALUE:
-                detail = f"The image holds NaN, infinity or values beyond {LARGEST_VALUE:g}."
+            self.has_nan = bool(np.isnan(stored.min()))
+            low, high = (float(end.reduce(stored, axis=None)) for end in (np.fmin, np.fmax))
+            if not max(-low, high) < LARGEST_VALUE:
+                detail = f"The image holds infinity, values beyond {LARGEST_VALUE:g}, or only NaN."
                 raise FileCode.NOT_FINITE.error(detail)
         self.stored = stored
 

@@ -3,12 +3,11 @@
 import gzip
 import io
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple
 
-from cstd_denoising.formats.containers import GZIP, Member, gunzip
+from cstd_denoising.formats.containers import GZIP, Member
 from cstd_denoising.formats.dicom.header import is_dicom, parse, text
-from cstd_denoising.formats.limits import Limits, parsing
+from cstd_denoising.formats.limits import Limits, ends_request, parsing
 from cstd_shared.errors import CstdError
 
 
@@ -29,16 +28,25 @@ class Series(NamedTuple):
 
 
 def identify(member: Member, limits: Limits) -> Identity:
-    with suppress(CstdError), parsing("file"):  # Reading it in full will name the fault.
-        content = member.read()
-        if content.startswith(GZIP):
-            plain = gzip.GzipFile(fileobj=io.BytesIO(content)).read(132 + 1)
-            content = gunzip(io.BytesIO(content), limits).read() if is_dicom(plain) else b""
-        if is_dicom(content):
-            dataset = parse(content, limits, pixels=False)
-            uids = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
-            return Identity(*(text(dataset, keyword) for keyword in ("PatientID", *uids)))
-    return Identity()
+    try:
+        with parsing("file"):
+            return _identity(member, limits)
+    except CstdError as error:
+        if ends_request(error):
+            raise
+        return Identity()  # Reading it in full will name the fault.
+
+
+def _identity(member: Member, limits: Limits) -> Identity:
+    content = member.read()
+    if content.startswith(GZIP):
+        start = gzip.GzipFile(fileobj=io.BytesIO(content)).read(132 + 1)
+        content = member.plain(limits)[0] if is_dicom(start) else b""
+    if not is_dicom(content):
+        return Identity()
+    dataset = parse(content, limits, pixels=False)
+    uids = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
+    return Identity(*(text(dataset, keyword) for keyword in ("PatientID", *uids)))
 
 
 def group(members: Iterable[Member], limits: Limits) -> list[Series]:
