@@ -102,6 +102,7 @@ def test_a_lossless_recoding_gives_the_same_result(client, tmp_path, command):
         parsed(client.denoise((tmp_path / n).read_bytes()).content) for n in ("source", "recoded")
     )
     assert np.array_equal(plain.pixel_array, recoded.pixel_array)
+    assert recoded.SOPInstanceUID == plain.SOPInstanceUID
     assert recoded.file_meta.TransferSyntaxUID == uid.ExplicitVRLittleEndian
     assert (recoded.PatientName, recoded[0x60003000].value) == ("Yamada=山田", b"\x01\x02\x03\x04")
 

@@ -1,8 +1,6 @@
 """DICOM's rules for a derived image (PS3.3 C.7.6.1, C.8.13, C.12.1.1.5)."""
 
 import io
-import json
-import uuid
 from copy import deepcopy
 from importlib.metadata import version
 
@@ -12,9 +10,9 @@ from pydicom.dataset import FileMetaDataset
 
 from cstd_denoising.formats.dicom import triage
 from cstd_denoising.formats.dicom.header import ENHANCED, text, values
+from cstd_denoising.formats.dicom.uids import new_uid, series_uid
 from cstd_denoising.formats.scan import MARK, Derivation, Stored
 
-NAMESPACE = uuid.UUID("6f0c1c1e-5b0a-4f0e-9d57-3c1d6a1b7e42")
 VERSION = version("cstd")
 SUFFIX = " CSTD"
 SERIES_NUMBER_OFFSET = 1000
@@ -32,43 +30,32 @@ SOURCE = ("121322", "Source image for image processing operation")
 PROCESSING_EQUIPMENT = ("109102", "Processing Equipment")
 
 
-def new_uid(*sources: str) -> str:
-    """The same sources always give the same UID, so that a retry never doubles a series."""
-    return f"2.25.{uuid.uuid5(NAMESPACE, json.dumps(sources)).int}"
-
-
-def instance_uid(source: str, derivation: Derivation) -> str:
-    return new_uid("instance", source, derivation.recipe)
-
-
 def write(
     source: Dataset, instance: str, stored: Stored, derivation: Derivation, drew_on: list[Dataset]
 ) -> bytes:
-    """`source` has no PixelData, and is left as it is."""
+    """`instance` is the result's UID. `source` has no PixelData, and is left as it is."""
     dataset = _little_endian_copy(source)
     for keyword in OUTDATED:
         if keyword in dataset:
             delattr(dataset, keyword)
     if triage.is_lossy(source):
         dataset.LossyImageCompression = "01"
-    dataset.SOPInstanceUID = instance_uid(instance, derivation)
-    series = text(source, "SeriesInstanceUID") or instance
-    dataset.SeriesInstanceUID = new_uid("series", series, derivation.recipe)
+    dataset.SOPInstanceUID = instance
+    dataset.SeriesInstanceUID = series = series_uid(source, derivation.recipe)
     for keyword in ("ConcatenationUID", "SOPInstanceUIDOfConcatenationSource"):
         if keyword in dataset:
-            setattr(dataset, keyword, new_uid(keyword, text(source, keyword), derivation.recipe))
+            setattr(dataset, keyword, new_uid(keyword, text(source, keyword), series))
     _describe(dataset, derivation)
 
-    sources = [_image(source, instance), *(_image(d, text(d, "SOPInstanceUID")) for d in drew_on)]
-    kind = values(source.get("ImageType"))[2:]
     if source.SOPClassUID in ENHANCED:
         dataset.ImageType = _enhanced_type(source.get("ImageType"))
         dataset.SourceImageEvidenceSequence = _evidence([source, *drew_on])
-        _derive_frames(dataset, sources)
+        _derive_frames(dataset, source)
     else:
-        dataset.ImageType = ["DERIVED", "SECONDARY", *(kind or ["OTHER"]), triage.IMAGE_TYPE_MARK]
+        dataset.ImageType = _classic_type(source.get("ImageType"))
+    if source.SOPClassUID not in ENHANCED or not source.get("PerFrameFunctionalGroupsSequence"):
         dataset.DerivationCodeSequence = [_code(*SMOOTHING)]
-        dataset.SourceImageSequence = sources
+        dataset.SourceImageSequence = [_image(one) for one in (source, *drew_on)]
     dataset.add_new("PixelData", "OW" if stored.itemsize > 1 else "OB", stored.tobytes())
 
     dataset.file_meta = FileMetaDataset()
@@ -94,7 +81,8 @@ def _little_endian_copy(source: Dataset) -> Dataset:
 
 def _describe(dataset: Dataset, derivation: Derivation) -> None:
     original = text(dataset, "SeriesDescription").replace("\\", "/")
-    dataset.SeriesDescription = (original[: 64 - len(SUFFIX)] + SUFFIX).strip()
+    suffix = SUFFIX if derivation.strength == 1 else f"{SUFFIX} {derivation.strength:g}"
+    dataset.SeriesDescription = (original[: 64 - len(suffix)] + suffix).strip()
     number = text(dataset, "SeriesNumber")
     known = number.isdecimal() and len(number) < 10
     dataset.SeriesNumber = SERIES_NUMBER_OFFSET + (int(number) if known else 0)
@@ -102,13 +90,18 @@ def _describe(dataset: Dataset, derivation: Derivation) -> None:
     dataset.DerivationDescription = "; ".join(
         filter(None, [MARK, derivation.description, earlier])
     )[:1024]
-    # Manufacturer stays the scanner's: converters choose how to read private tags by it.
+    # Converters choose how to read private tags by the scanner's make, model and software, and
+    # dcm2niix takes the last two from wherever they appear. So our item has neither attribute.
     equipment = Dataset()
-    equipment.Manufacturer = equipment.ManufacturerModelName = "cstd"
-    equipment.SoftwareVersions = VERSION
+    equipment.Manufacturer = "cstd"
+    equipment.ContributionDescription = f"Denoised by cstd {VERSION}"
     equipment.PurposeOfReferenceCodeSequence = [_code(*PROCESSING_EQUIPMENT)]
     contributors = dataset.get("ContributingEquipmentSequence", [])
     dataset.ContributingEquipmentSequence = [*contributors, equipment]
+
+
+def _classic_type(original: object) -> list[str]:
+    return ["DERIVED", "SECONDARY", *(values(original)[2:] or ["OTHER"]), triage.IMAGE_TYPE_MARK]
 
 
 def _enhanced_type(original: object) -> list[str]:
@@ -116,7 +109,8 @@ def _enhanced_type(original: object) -> list[str]:
     return ["DERIVED", "PRIMARY", flavour or "OTHER", contrast or "NONE"]
 
 
-def _derive_frames(dataset: Dataset, sources: list[Dataset]) -> None:
+def _derive_frames(dataset: Dataset, source: Dataset) -> None:
+    """A frame names its own source alone: to list a whole guide in each would be quadratic."""
     shared = dataset.get("SharedFunctionalGroupsSequence", [])
     frames = dataset.get("PerFrameFunctionalGroupsSequence", [])
     for groups in (*shared, *frames):
@@ -127,16 +121,13 @@ def _derive_frames(dataset: Dataset, sources: list[Dataset]) -> None:
             for item in groups[triage.PHILIPS_FRAME].value:
                 _derive_philips_copy(item, dataset)
     for number, groups in enumerate(frames, 1):
-        own = deepcopy(sources[0])
+        own = _image(source)
         if len(frames) > 1:
             own.ReferencedFrameNumber = number
         derivation = Dataset()
         derivation.DerivationCodeSequence = [_code(*SMOOTHING)]
-        derivation.SourceImageSequence = [own, *sources[1:]]
+        derivation.SourceImageSequence = [own]
         groups.DerivationImageSequence = [derivation]
-    if not frames:
-        dataset.DerivationCodeSequence = [_code(*SMOOTHING)]
-        dataset.SourceImageSequence = sources
 
 
 def _derive_philips_copy(item: Dataset, dataset: Dataset) -> None:
@@ -146,12 +137,7 @@ def _derive_philips_copy(item: Dataset, dataset: Dataset) -> None:
     if "SeriesInstanceUID" in item:
         item.SeriesInstanceUID = dataset.SeriesInstanceUID
     if "ImageType" in item:
-        item.ImageType = [
-            "DERIVED",
-            "SECONDARY",
-            *values(item.ImageType)[2:],
-            triage.IMAGE_TYPE_MARK,
-        ]
+        item.ImageType = _classic_type(item.ImageType)
 
 
 def _code(value: str, meaning: str) -> Dataset:
@@ -160,14 +146,15 @@ def _code(value: str, meaning: str) -> Dataset:
     return item
 
 
-def _instance(source: Dataset, instance: str) -> Dataset:
+def _instance(source: Dataset) -> Dataset:
     item = Dataset()
-    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = source.SOPClassUID, instance
+    item.ReferencedSOPClassUID = source.SOPClassUID
+    item.ReferencedSOPInstanceUID = text(source, "SOPInstanceUID")
     return item
 
 
-def _image(source: Dataset, instance: str) -> Dataset:
-    item = _instance(source, instance)
+def _image(source: Dataset) -> Dataset:
+    item = _instance(source)
     item.PurposeOfReferenceCodeSequence = [_code(*SOURCE)]
     return item
 
@@ -177,14 +164,14 @@ def _evidence(sources: list[Dataset]) -> list[Dataset]:
     for source in sources:
         series = studies.setdefault(text(source, "StudyInstanceUID"), {})
         instances = series.setdefault(text(source, "SeriesInstanceUID"), [])
-        instances.append(_instance(source, text(source, "SOPInstanceUID")))
+        instances.append(_instance(source))
     evidence = []
     for study_uid, series in studies.items():
         study = Dataset()
         study.StudyInstanceUID, study.ReferencedSeriesSequence = study_uid, []
-        for series_uid, instances in series.items():
+        for one, instances in series.items():
             item = Dataset()
-            item.SeriesInstanceUID, item.ReferencedSOPSequence = series_uid, instances
+            item.SeriesInstanceUID, item.ReferencedSOPSequence = one, instances
             study.ReferencedSeriesSequence.append(item)
         evidence.append(study)
     return evidence

@@ -35,6 +35,8 @@ def parse(content: bytes, limits: Limits, *, pixels: bool) -> Dataset:
         implicit, little = dataset.original_encoding
         explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
+    if not dataset.get("SOPClassUID") and dataset.file_meta.get("MediaStorageSOPClassUID"):
+        dataset.SOPClassUID = dataset.file_meta.MediaStorageSOPClassUID
     dataset.buffer = None  # Or the pixels would be held twice.
     return dataset
 

@@ -1,6 +1,7 @@
 """Classic and Enhanced MR images as a scan."""
 
 import hashlib
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from pydicom import Dataset, uid
 from pydicom.pixels.utils import pixel_array
 
 from cstd_denoising.formats.codes import FileCode
-from cstd_denoising.formats.dicom import derived, triage
+from cstd_denoising.formats.dicom import derived, triage, uids
 from cstd_denoising.formats.dicom.codec import CODEC
 from cstd_denoising.formats.dicom.header import FrameAttributes, parse, text
 from cstd_denoising.formats.layout import FrameLayout
@@ -46,7 +47,7 @@ class DicomScan(Scan):
 
     def __init__(self, content: bytes, limits: Limits, *, force: bool) -> None:
         dataset = parse(content, limits, pixels=True)
-        if not dataset.get("SOPClassUID") and "DirectoryRecordSequence" not in dataset:
+        if not dataset.get("SOPClassUID"):
             raise FileCode.UNREADABLE.error("The DICOM file is truncated, or has no SOPClassUID.")
         triage.check_class(dataset)
         if missing := [keyword for keyword in PIXEL_MODULE if dataset.get(keyword) is None]:
@@ -63,9 +64,9 @@ class DicomScan(Scan):
         self.space = text(dataset, "FrameOfReferenceUID") or text(dataset, "StudyInstanceUID")
         self.description = text(dataset, "SeriesDescription")
         self.annotated = text(dataset, "BurnedInAnnotation") == "YES"
-        self.instance = text(dataset, "SOPInstanceUID") or derived.new_uid(
-            hashlib.sha256(content).hexdigest()
-        )
+        if not text(dataset, "SOPInstanceUID"):
+            dataset.SOPInstanceUID = uids.new_uid(hashlib.sha256(content).hexdigest())
+        self.instance = text(dataset, "SOPInstanceUID")
         self.padding = _padding(dataset)
         self.layouts = [self._layout(n, frame) for n, frame in enumerate(attributes)]
 
@@ -77,11 +78,15 @@ class DicomScan(Scan):
         )
 
     def result_uid(self, derivation: Derivation) -> str:
-        return derived.instance_uid(self.instance, derivation)
+        return uids.instance_uid(self.dataset, derivation.recipe, self._picture)
 
     def encode(self, stored: Stored, derivation: Derivation) -> bytes:
         others = [scan.dataset for scan in derivation.drew_on if isinstance(scan, DicomScan)]
-        return derived.write(self.dataset, self.instance, stored, derivation, others)
+        return derived.write(self.dataset, self.result_uid(derivation), stored, derivation, others)
+
+    @cached_property
+    def _picture(self) -> str:
+        return uids.picture_digest(self.stored, self.layouts)
 
     def _layout(self, n: int, attributes: FrameAttributes) -> FrameLayout:
         slope, intercept = (

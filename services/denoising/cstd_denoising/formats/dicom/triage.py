@@ -50,9 +50,7 @@ PHILIPS_FRAME, SIEMENS_FRAME = 0x2005140F, 0x002111FE
 
 
 def check_class(dataset: Dataset) -> None:
-    sop_class = uid.UID(
-        text(dataset, "SOPClassUID") or text(dataset.file_meta, "MediaStorageSOPClassUID")
-    )
+    sop_class = uid.UID(text(dataset, "SOPClassUID"))
     if sop_class not in (uid.MRImageStorage, *ENHANCED):
         kind = sop_class.name if sop_class.keyword else "no standard class"
         raise DicomCode.NOT_MR.error(f"SOPClassUID says that this is {kind}, not an MR image.")
