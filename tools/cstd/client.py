@@ -15,12 +15,13 @@ from cstd.pair import free_port, running_pair
 from cstd_denoising.formats.containers import Member, spool
 from cstd_denoising.formats.packing import Packed, Part, pack
 from cstd_denoising.options import Options, ReviewOptions
+from cstd_denoising.pacs.transport import address, http_client
 from cstd_denoising.reports import REPORT, Entry, Ingested, Reembedded, Report
 from cstd_denoising.views import VIEWS, View
 from cstd_shared import schemas
 from cstd_shared.errors import Unavailable
 from cstd_shared.problems import bearer, checked, reaching
-from cstd_shared.settings import Environment, is_loopback
+from cstd_shared.settings import Environment
 
 PEER = "denoising service"
 TIMEOUT = httpx.Timeout(3600, connect=5)
@@ -44,12 +45,11 @@ class Client:
             stop=stop_after_delay(patience),
             reraise=True,
         )
-        self._http = httpx.Client(
-            base_url=url,
-            headers=bearer(key),
-            timeout=TIMEOUT,
-            limits=httpx.Limits(keepalive_expiry=2),  # Sooner than the server hangs up.
-            trust_env=not is_loopback(httpx.URL(url).host),
+        self._http = http_client(
+            address(url, "The service's address"),
+            bearer(key),
+            TIMEOUT,
+            httpx.Limits(keepalive_expiry=2),  # Sooner than the server hangs up.
         )
 
     def close(self) -> None:
