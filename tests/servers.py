@@ -1,13 +1,17 @@
 """The real programs that the tests start."""
 
+import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 import pytest
@@ -126,3 +130,42 @@ class Orthanc(Server):
 
     def file(self, instance):
         return self.http.get(f"/instances/{instance}/file").raise_for_status().content
+
+
+class Request(NamedTuple):
+    target: str
+    query: dict
+    headers: dict
+
+
+@contextmanager
+def stand_in(answer, tls=None):
+    """Plays a peer that cannot be installed. `answer` gives a request's status, headers, body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            request = Request(self.path, dict(httpx.URL(self.path).params), dict(self.headers))
+            server.requests.append(request)
+            status, headers, body = answer(request)
+            body = body if isinstance(body, bytes) else json.dumps(body).encode()
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": len(body)}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.url, server.requests = f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}", []
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

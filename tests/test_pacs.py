@@ -1,98 +1,64 @@
-"""The three ways in, against a real Orthanc."""
+"""Push and pull, against a real Orthanc."""
 
-import os
-import re
-import subprocess
-import sys
+import json
 from contextlib import ExitStack
-from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
+import numpy as np
 import pytest
-import redis
 from dicomweb_client import DICOMwebClient
-from pydicom import uid
+from pydicom import Dataset, uid
+from pydicom.encaps import encapsulate
 
-from cstd.bridge.rules import Rules
-from cstd.pair import free_port
-from scans import brain, dicom, identifiers, multipart, noisy_slices, parsed, series
-from servers import KEY, ROOT, Orthanc, Server, isolated_program, redis_server, service, wait_for
-
-PUSH, PULL, STORE = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/pacs.md").read_text(), re.S)
-RULES = """
-[[rule]]
-description = "^guided$"
-guide = "^pd$"
-[[rule]]
-description = "^t2"
-calling_ae = "storescu|^$"
-"""
-SOURCE_AND_RESULT = [("T2", 3), ("T2 CSTD", 3)]
+from exams import SOURCE_AND_RESULT, T2, documented, edited, exam, one_study, series_uid
+from scans import dicom, multipart, parsed, saved
+from servers import KEY, Orthanc, service
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    folder, port, site = tmp_path_factory.mktemp("site"), free_port(), SimpleNamespace()
-    site.forwarded = tmp_path_factory.mktemp("forwarded")
+    folder, site = tmp_path_factory.mktemp("site"), SimpleNamespace()
     with ExitStack() as stack:
         start = stack.enter_context
-        site.pacs = start(Orthanc(folder / "pacs"))
-        site.door = start(Orthanc(folder / "door", port))
-        site.receiver = start(
-            Server([isolated_program("storescp"), "-od", site.forwarded, port], port)
-        )
-        site.redis = start(redis_server())
+        site.pacs, site.sender = start(Orthanc(folder / "pacs")), start(Orthanc(folder / "sender"))
         site.retrieval = start(service("cstd_retrieval", data_dir=folder / "library"))
         site.denoiser = start(
             service(
                 "cstd_denoising",
                 retrieval_url=site.retrieval.url,
-                redis_url=site.redis.url,
                 pacs_url=f"{site.pacs.url}/dicom-web",
+                max_frame_pixels=100 * 100,
             )
         )
-        site.denoiser.http.post(
-            "/v1/references", content=dicom(brain(), "OTHER")
-        ).raise_for_status()
-        (folder / "rules.toml").write_text(RULES)
-        command = [Path(sys.executable).with_name("cstd"), "bridge", "--forward", "pacs"]
-        command += ["--orthanc", site.door.url, "--url", site.denoiser.url]
-        command += ["--rules", folder / "rules.toml", "--state", folder / "state"]
-        site.bridge = start(Server(command, environment={"CSTD_API_KEY": KEY}, log=None))
         yield site
-
-
-def exam(count=3, shape=(96, 80), seed=0, **attributes):
-    shared = identifiers(SeriesDescription="T2") | attributes
-    return shared["StudyInstanceUID"], series(noisy_slices(count, shape, seed), **shared)
-
-
-def documented(site, commands, **variables):
-    given = {"CSTD_URL": site.denoiser.url, "CSTD_API_KEY": KEY, **variables}
-    environment = os.environ | {name: str(value) for name, value in given.items()}
-    subprocess.run(["sh", "-ec", commands], env=environment, check=True)
-
-
-def by_c_store(site, files, folder):
-    for n, content in enumerate(files):
-        (folder / str(n)).write_bytes(content)
-    documented(site, STORE, DICOM_HOST="127.0.0.1", DICOM_PORT=site.door.dicom_port, FOLDER=folder)
 
 
 def stow(site, files, path=""):
     return site.denoiser.http.post(f"/dicomweb/studies{path}", content=multipart(files))
 
 
-def forwarded(site, study):
-    files = [path.read_bytes() for path in site.forwarded.iterdir()]
-    return [parsed(content) for content in files if study.encode() in content]
+def pull(site, study, series=None, **options):
+    wanted = {"study": study, "series": series}
+    return site.denoiser.http.post("/v1/pacs/denoise", json=wanted, params=options)
+
+
+def priors_in(report):
+    return [e["name"].split("/")[0] for e in report["entries"] if e["status"] == "prior"]
+
+
+def undecodable(content):
+    dataset = parsed(content)
+    dataset.file_meta.TransferSyntaxUID = uid.JPEGLSLossless
+    dataset.PixelData = encapsulate([b"\xff\xd8" + bytes(200)])
+    return saved(dataset)
 
 
 def test_orthanc_pushes_a_series_and_a_second_push_doubles_nothing(site):
     study, files = exam(SeriesDescription="pushed")
-    series_id = site.door.upload(files)[0]["ParentSeries"]
+    series_id = site.sender.upload(files)[0]["ParentSeries"]
     for _ in range(2):
-        documented(site, PUSH, ORTHANC=site.door.url, ORTHANC_SERIES=series_id)
+        documented("/stow", site.denoiser, ORTHANC=site.sender.url, ORTHANC_SERIES=series_id)
         assert site.pacs.counts(study) == [("pushed", 3), ("pushed CSTD", 3)]
     assert set(map(site.pacs.file, site.pacs.series_of(study)[0][1])) == set(files)
 
@@ -145,7 +111,7 @@ def test_without_a_destination_push_and_pull_refuse(http):
 def test_a_pull_stores_the_result_beside_its_source(site):
     study, files = exam()
     site.pacs.upload([*files, dicom(StudyInstanceUID=study, SeriesDescription="U")])
-    documented(site, PULL, STUDY_UID=study, SERIES_UID=parsed(files[0]).SeriesInstanceUID)
+    documented("$SERIES_UID", site.denoiser, STUDY_UID=study, SERIES_UID=series_uid(files))
     assert site.pacs.counts(study) == [*SOURCE_AND_RESULT, ("U", 1)]
     report = site.denoiser.http.post("/v1/pacs/denoise", json={"study": study}).json()
     assert (
@@ -181,62 +147,87 @@ def test_push_and_pull_answer_503_while_a_part_is_down(site, part):
     assert site.pacs.counts(study) == [("T2", 3)]
 
 
-def test_the_bridge_follows_its_rules_and_forwards(site, tmp_path):
-    shared = identifiers()
-    del shared["SeriesInstanceUID"]
-    study, files = exam(**shared)
-    for description in ("localiser", "guided", "PD"):
-        files += exam(SeriesDescription=description, **shared)[1]
-    by_c_store(site, files, tmp_path)
-    descriptions = ["PD", "T2", "T2 CSTD", "guided", "guided CSTD", "localiser"]
-    wait_for(lambda: site.door.counts(study) == [(name, 3) for name in descriptions])
-    wait_for(lambda: len(forwarded(site, study)) == 6)
+def test_stow_gives_the_reason_of_each_instance_that_has_no_result(site):
+    study, files = exam()
+    large = dicom(np.ones((101, 100), np.float32), StudyInstanceUID=study, SeriesDescription="L")
+    response = stow(site, [*files[:2], undecodable(files[2]), large])
+    answer = Dataset.from_json(response.json())
+    assert response.status_code == 202
     assert {
-        (d.SeriesDescription, "guide" in d.DerivationDescription) for d in forwarded(site, study)
+        item.ReferencedSOPInstanceUID: item.FailureReason for item in answer.FailedSOPSequence
     } == {
-        ("T2 CSTD", False),
-        ("guided CSTD", True),
+        parsed(files[2]).SOPInstanceUID: 0xC001,
+        parsed(large).SOPInstanceUID: 0xA700,
     }
+    assert len(answer.ReferencedSOPSequence) == 2
+    assert site.pacs.counts(study) == [("L", 1), ("T2", 3), ("T2 CSTD", 2)]
+    assert stow(site, [large]).status_code == 202
 
 
-def test_a_failing_series_holds_up_no_other_and_is_tried_again(site):
-    site.receiver.kill()
-    (stuck, first), (later, second) = exam(), exam()
-    site.door.upload(first)
-    wait_for(lambda: site.door.counts(stuck) == SOURCE_AND_RESULT)
-    site.door.upload(second)
-    wait_for(lambda: site.door.counts(later) == SOURCE_AND_RESULT)
-    site.receiver.start()
-    wait_for(lambda: len(forwarded(site, stuck)) == len(forwarded(site, later)) == 3)
+def test_stow_says_where_the_pacs_has_each_instance(site):
+    _, files = exam()
+    response = stow(site, files)
+    answer = Dataset.from_json(response.json())
+    assert KEY not in response.text
+    wanted = {"Accept": 'multipart/related; type="application/dicom"; transfer-syntax=*'}
+    with httpx.Client(auth=("cstd", KEY), headers=wanted, trust_env=False) as viewer:
+        assert all(content in viewer.get(answer.RetrieveURL).content for content in files)
+        fetched = viewer.get(answer.ReferencedSOPSequence[1].RetrieveURL).content
+    assert [content in fetched for content in files] == [False, True, False]
 
 
-@pytest.mark.parametrize("part", ["bridge", "denoiser", "retrieval", "redis", "door"])
-def test_each_image_arrives_once_when_a_part_is_killed_midway(site, part):
-    study, files = exam(200, (48, 48), seed=1000 * len(part))
-    cache = redis.from_url(site.redis.url)
-    cache.flushall()
-    site.door.upload(files)
-    if part in ("bridge", "door"):
-        wait_for(lambda: len(site.door.counts(study)) == 2)
-    else:
-        wait_for(cache.dbsize)
-    site.__dict__[part].kill()
-    if part != "door":
-        assert dict(site.door.counts(study)).get("T2 CSTD", 0) < 200
-    site.__dict__[part].start()
-
-    wait_for(lambda: site.door.counts(study) == [("T2", 200), ("T2 CSTD", 200)])
-    results = [parsed(site.door.file(id_)) for id_ in site.door.series_of(study)[1][1]]
-    assert sorted(result.InstanceNumber for result in results) == list(range(1, 201))
-    assert all("library references" in result.DerivationDescription for result in results)
-    wait_for(lambda: all((site.forwarded / f"MR.{r.SOPInstanceUID}").exists() for r in results))
+def test_a_pull_takes_every_series_of_a_study_that_fills_several_pages(site):
+    study, image = uid.generate_uid(), dicom(np.ones((16, 16), np.float32), Modality="CT")
+    uids = [uid.generate_uid() for _ in range(101)]
+    site.pacs.upload(edited(image, StudyInstanceUID=study, SeriesInstanceUID=one) for one in uids)
+    assert sorted(entry["name"] for entry in pull(site, study).json()["entries"]) == sorted(uids)
 
 
-def test_an_empty_pattern_in_a_rule_counts_as_left_out(tmp_path):
-    (tmp_path / "rules.toml").write_text('[[rule]]\ndescription = ""\nguide = ""')
-    assert Rules.load(tmp_path / "rules.toml") == Rules.load(None)
+def test_a_pull_finds_the_prior_among_the_patients_exams(site):
+    patient = {"PatientID": "FOLLOWED", **T2}
+    study, files = exam(StudyDate="20260101", **patient)
+    _, prior = exam(seed=10, StudyDate="20240101", **patient)
+    later = {"StudyDate": "20250101", **patient}
+    unfit = [
+        exam(1, **later | {"SeriesDescription": "T1", "RepetitionTime": 500, "EchoTime": 10}),
+        exam(1, **later | {"IssuerOfPatientID": "ELSEWHERE"}),
+        exam(1, **later | {"PatientID": "followed"}),
+    ]
+    damaged = undecodable(exam(1, **later)[1][0])
+    site.pacs.upload([*files, *prior, damaged, *(one for _, [one] in unfit)])
+    pull(site, parsed(prior[0]).StudyInstanceUID).raise_for_status()
+
+    report = json.loads(documented("prior=auto", site.denoiser, STUDY_UID=study))
+    assert priors_in(report) == [series_uid(prior)] * 3
+    assert site.pacs.counts(study) == SOURCE_AND_RESULT
 
 
-def test_a_pattern_that_is_not_text_is_refused():
-    with pytest.raises(ValueError, match="description"):
-        Rules(rule=[{"description": False}])
+def test_a_pull_goes_without_a_prior_where_there_is_none(site):
+    study, files = exam(PatientID="NEW")
+    site.pacs.upload(files)
+    report = pull(site, study, prior="auto").json()
+    assert [entry["status"] for entry in report["entries"]] == ["denoised"] * 3
+
+
+def test_a_named_prior_can_be_in_another_study_but_not_of_another_patient(site):
+    (study, files), (_, prior) = exam(PatientID="NAMED"), exam(seed=10, PatientID="NAMED")
+    strangers = [exam(1)[1], exam(1, PatientID="NAMED", IssuerOfPatientID="ELSEWHERE")[1]]
+    site.pacs.upload(files + prior + strangers[0] + strangers[1])
+    refusals = {series_uid(stranger): "prior_other_patient" for stranger in strangers}
+    refusals |= {"1.2.3": "not_in_pacs", "a.nii": "invalid_request"}
+    for name, code in (refusals | {series_uid(files): "prior_unusable"}).items():
+        assert pull(site, study, series_uid(files), prior=name).json()["code"] == code
+    assert site.pacs.counts(study) == [("T2", 3)]
+    assert priors_in(pull(site, study, prior=series_uid(prior)).json()) == [series_uid(prior)] * 3
+    assert site.pacs.counts(study) == SOURCE_AND_RESULT
+
+
+def test_a_pull_stores_no_result_for_the_guide_or_the_prior(site):
+    shared = one_study()
+    (study, files), (_, guide) = exam(**shared), exam(SeriesDescription="PD", **shared)
+    _, prior = exam(SeriesDescription="Before", **shared)
+    site.pacs.upload(files + guide + prior)
+    report = pull(site, study, guide=series_uid(guide), prior=series_uid(prior)).json()
+    statuses = [entry["status"] for entry in report["entries"]]
+    assert statuses == ["denoised"] * 3 + ["guide"] * 3 + ["prior"] * 3
+    assert site.pacs.counts(study) == [("Before", 3), ("PD", 3), *SOURCE_AND_RESULT]

@@ -29,7 +29,7 @@ STORED = {"description": "Which instances were stored.", "content": {DICOM_JSON:
 ERRORS = problems(*RequestCode, *FileCode, *ExamCode, *LibraryCode, *PacsCode)
 STOW: dict[int | str, dict[str, Any]] = {
     200: STORED,
-    202: STORED,
+    202: STORED | {"description": "Some instances are not stored, or have no result, and why."},
     409: {
         "description": "No instance was stored, or the request is at odds with what is set.",
         "content": {DICOM_JSON: {}, **ERRORS[409]["content"]},
@@ -54,8 +54,10 @@ def routes(pipeline: Pipeline, jobs: Jobs, pacs: Pacs | None, *, with_sources: b
             raise PacsCode.NO_PACS.error("There is nowhere to store results: set CSTD_PACS_URL.")
         if options.output != "image":
             raise RequestCode.INVALID_REQUEST.error("output: a PACS takes images only.")
-        if options.guide_series and not re.fullmatch(UID, options.guide_series):
-            raise RequestCode.INVALID_REQUEST.error("guide: this must be a SeriesInstanceUID.")
+        for role, name in (("guide", options.guide_series), ("prior", options.prior_series)):
+            if name and not re.fullmatch(UID, name):
+                detail = f"{role}: this must be a SeriesInstanceUID."
+                raise RequestCode.INVALID_REQUEST.error(detail)
         return pacs, options.model_copy(update={"require_retrieval": True})
 
     async def stow(request: Request, study: str | None, asked: Options) -> Response:

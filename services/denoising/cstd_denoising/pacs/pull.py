@@ -1,39 +1,116 @@
 """Fetches a study or a series from the PACS, and stores its denoised images there."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 
+from cstd_denoising.formats.containers import Member
 from cstd_denoising.formats.dicom.codes import DicomCode
 from cstd_denoising.metrics import Timing
 from cstd_denoising.options import Options
 from cstd_denoising.pacs.codes import PacsCode
 from cstd_denoising.pacs.dicomweb import Pacs
+from cstd_denoising.pacs.priors import Profile, best_priors, blames_prior
 from cstd_denoising.pipeline import Pipeline
+from cstd_denoising.references.codes import ExamCode
 from cstd_denoising.reports import Entry, Report
+from cstd_denoising.results import Outcome
+from cstd_shared.errors import CstdError, Unavailable
 
 
 def pull(
     pipeline: Pipeline, pacs: Pacs, study: str, series: str | None, options: Options
 ) -> Report:
-    modalities = {series: "MR"} if series else pacs.series_of(study)
-    guide = pacs.retrieve(study, options.guide_series) if options.guide_series else []
+    listed = {series: "MR"} if series else pacs.series_of(study)
+    if not listed:
+        raise PacsCode.NOT_IN_PACS.error("The PACS has no such study.")
+    helping = () if series else (options.guide_series, options.prior_series)
+    source = PulledStudy(pipeline, pacs, study, options)
     entries: list[Entry] = []
+    others: dict[str, Entry] = {}
 
     def results() -> Iterator[bytes]:
-        for uid, modality in modalities.items():
+        for uid, modality in listed.items():
             if modality != "MR":
-                entries.append(
-                    Entry.rejecting(uid, DicomCode.NOT_MR.error("The series is not MR."))
-                )
-            elif uid != options.guide_series:
-                members = pacs.retrieve(study, uid) + guide
-                for outcome in pipeline.denoise(members, options, Timing()):
-                    if outcome.entry.status != "guide":
+                error = DicomCode.NOT_MR.error("The series is not MR.")
+                entries.append(Entry.rejecting(uid, error))
+            elif uid not in helping:
+                for outcome in source.denoised(uid):
+                    if isinstance(outcome.error, Unavailable):
+                        raise outcome.error
+                    if outcome.entry.status in ("guide", "prior"):
+                        others[outcome.entry.name] = outcome.entry
+                    else:
                         entries.append(outcome.entry.model_copy(update={"output": None}))
                     if outcome.result:
                         yield outcome.result.content
 
-    stored = pacs.store(results())
-    if missing := {entry.result_uid for entry in entries if entry.result_uid} - stored:
-        raise PacsCode.PACS_REFUSED.error(f"The PACS did not store {len(missing)} of the results.")
-    entries += [Entry(name=member.name, status="guide") for member in guide]
-    return Report(model=pipeline.model, entries=entries)
+    receipt = pacs.store(results())
+    if missing := {entry.result_uid for entry in entries if entry.result_uid} - receipt.stored:
+        raise PacsCode.PACS_REFUSED.error(receipt.refusal(len(missing)))
+    return Report(model=pipeline.model, entries=[*entries, *others.values()])
+
+
+@dataclass
+class PulledStudy:
+    """Fetches what the series of one study have in common only once."""
+
+    pipeline: Pipeline
+    pacs: Pacs
+    uid: str
+    options: Options
+    _exams: dict[str, list[Profile]] = field(default_factory=dict)
+
+    def denoised(self, series: str) -> Iterator[Outcome]:
+        members = self.pacs.retrieve(self.uid, series)
+        if series != self.options.guide_series:
+            members += self._guide
+        if self.options.prior == "auto":
+            own = self._profile(self.uid, series)
+            for prior in best_priors(own, self._other_series(own.patient)):
+                try:
+                    files = self.pacs.retrieve(prior.study, prior.series)
+                    return self._begun(members + files, prior.series)
+                except CstdError as error:
+                    if not blames_prior(error):
+                        raise
+        elif self.options.prior not in (None, series):
+            prior, files = self._named_prior
+            if not self._profile(self.uid, series).same_patient(prior):
+                detail = "The prior's PatientID, its issuer or the birth date is not the series'."
+                raise ExamCode.PRIOR_OTHER_PATIENT.error(detail)
+            members += files
+        return self._begun(members, self.options.prior)
+
+    def _begun(self, members: list[Member], prior: str | None) -> Iterator[Outcome]:
+        """The pipeline has accepted the prior by the time that it gives its first outcome."""
+        options = self.options.model_copy(update={"prior": prior})
+        outcomes = self.pipeline.denoise(members, options, Timing())
+        first = next(outcomes, None)
+        return chain([first] if first else [], outcomes)
+
+    @cached_property
+    def _guide(self) -> list[Member]:
+        guide = self.options.guide_series
+        return self.pacs.retrieve(self.uid, guide) if guide else []
+
+    @cached_property
+    def _named_prior(self) -> tuple[Profile, list[Member]]:
+        series = str(self.options.prior_series)
+        study = self.pacs.study_of(series)
+        return self._profile(study, series), self.pacs.retrieve(study, series)
+
+    def _other_series(self, patient: str) -> Iterator[Profile]:
+        if patient not in self._exams:
+            self._exams[patient] = [
+                self._profile(study, series)
+                for study in self.pacs.studies_of(patient)
+                if study != self.uid
+                for series, modality in self.pacs.series_of(study).items()
+                if modality == "MR"
+            ]
+        yield from self._exams[patient]
+
+    def _profile(self, study: str, series: str) -> Profile:
+        return Profile.of(self.pacs.header(study, series))
