@@ -66,10 +66,15 @@ services:
     environment:
       <<: *key
       CSTD_URL: http://denoising:8000
-      CSTD_ORTHANC_URL: http://cstd:${CSTD_API_KEY}@orthanc:8042
+      CSTD_ORTHANC_URL: http://cstd@orthanc:8042
+      CSTD_ORTHANC_PASSWORD: ${CSTD_API_KEY}
+      CSTD_BRIDGE_PORT: 8002
       CSTD_BRIDGE_RULES: /rules.toml
       CSTD_BRIDGE_FORWARD: ${CSTD_FORWARD_HOST:+pacs}
     volumes: [bridge:/data, ./deploy/rules.toml:/rules.toml:ro]
+    healthcheck:
+      test: [CMD, python, -c, 'import urllib.request as r; r.urlopen("http://127.0.0.1:8002/healthz")']
+      interval: 10s
     depends_on: [denoising, orthanc]
 
 volumes:

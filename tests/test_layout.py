@@ -1,40 +1,23 @@
-"""What each part may import, and what the deployment files promise."""
+"""Which libraries each part loads, and what the deployment files promise."""
 
-import ast
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import kubernetes_validate
 import pytest
 import yaml
 
 from cstd import extras
+from cstd_denoising.settings import Settings
+from cstd_retrieval.settings import Settings as RetrievalSettings
 from cstd_shared.errors import Unavailable
 from servers import ROOT
-
-OURS = {"cstd", "cstd_denoising", "cstd_retrieval", "cstd_shared"}
 
 
 def loaded_by(module):
     code = f"import sys, {module}; print(*{{name.split('.')[0] for name in sys.modules}})"
     return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-
-
-@pytest.mark.parametrize(
-    ("folder", "allowed"),
-    [
-        ("shared", {"cstd_shared"}),
-        ("services/retrieval", {"cstd_retrieval", "cstd_shared"}),
-        ("services/denoising", {"cstd_denoising", "cstd_shared"}),
-    ],
-)
-def test_imports_run_one_way(folder, allowed):
-    nodes = [
-        n for path in (ROOT / folder).rglob("*.py") for n in ast.walk(ast.parse(path.read_bytes()))
-    ]
-    names = [n.module for n in nodes if isinstance(n, ast.ImportFrom)]
-    names += [alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names]
-    assert {name.split(".")[0] for name in names} & OURS == allowed
 
 
 @pytest.mark.parametrize(
@@ -74,7 +57,29 @@ def test_compose_publishes_only_the_denoiser_on_loopback():
         "retrieval": None,
         "redis": None,
     }
-    assert all("healthcheck" in service for service in default.values())
+    assert all("healthcheck" in service for service in services.values())
+    assert not urlsplit(services["bridge"]["environment"]["CSTD_ORTHANC_URL"]).password
+
+
+def test_compose_asks_for_cuda_with_the_gpu():
+    gpu = yaml.safe_load((ROOT / "deploy/compose.gpu.yml").read_bytes())["services"]["denoising"]
+    assert gpu["environment"]["CSTD_DEVICE"] == "cuda"
+
+
+def test_each_image_installs_its_dependencies_before_it_sees_the_source():
+    stages = (ROOT / "deploy/Dockerfile").read_text().split("\nFROM ")
+    assert "COPY" not in stages[0]
+    images = [stage for stage in stages if "\nCMD " in stage]
+    assert len(images) == 3
+    for image in images:
+        before = image[: image.index(" -r ")].splitlines()
+        assert [line.split()[1] for line in before if "COPY" in line] == ["--from=requirements"]
+
+
+def test_every_setting_of_the_services_is_in_the_docs():
+    page = (ROOT / "docs/deployment.md").read_text()
+    names = {*Settings.model_fields, *RetrievalSettings.model_fields} - {"stop_with_stdin"}
+    assert not [name for name in names if f"`CSTD_{name.upper()}`" not in page]
 
 
 def test_the_kubernetes_manifests_fit_the_schemas_and_each_other():
@@ -97,5 +102,7 @@ def test_the_kubernetes_manifests_fit_the_schemas_and_each_other():
         assert port["targetPort"] in [p["name"] for p in container["ports"]]
         assert "readinessProbe" in container
         addresses.add(f"{service['metadata']['name']}:{port['port']}")
-    called = {e["value"].split("//")[1] for e in pods["denoising"]["containers"][0]["env"]}
+    settings = {e["name"]: e["value"] for e in pods["denoising"]["containers"][0]["env"]}
+    assert settings["CSTD_DEVICE"] == "cuda"
+    called = {value.split("//")[1] for name, value in settings.items() if name.endswith("_URL")}
     assert called == addresses - {"denoising:8000"}

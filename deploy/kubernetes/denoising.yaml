@@ -19,6 +19,7 @@ spec:
           ports: [{name: http, containerPort: 8000}]
           envFrom: [{secretRef: {name: cstd}}]
           env:
+            - {name: CSTD_DEVICE, value: cuda}  # Fails at start, where `auto` would take the CPU.
             - {name: CSTD_RETRIEVAL_URL, value: "http://retrieval:8001"}
             - {name: CSTD_REDIS_URL, value: "redis://redis:6379"}
           resources:
