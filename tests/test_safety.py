@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -6,8 +7,10 @@ from pathlib import Path
 
 import httpx
 import pytest
+from pydicom.uid import CTImageStorage
 
-from scans import brain, dicom, noisy_slices, series, zipped
+from cstd.pair import free_port
+from scans import brain, dicom, noisy, noisy_slices, npy, series, zipped
 from servers import KEY, service
 
 
@@ -26,6 +29,14 @@ def test_no_start_beyond_loopback_without_a_key(package, tmp_path):
     )
     assert run.returncode == 1
     assert b"needs a key in CSTD_API_KEY" in run.stderr
+
+
+def test_no_start_on_the_cpu_when_a_gpu_is_asked_for():
+    settings = {"CSTD_DEVICE": "cuda", "CUDA_VISIBLE_DEVICES": "", "CSTD_PORT": str(free_port())}
+    command = [sys.executable, "-m", "cstd_denoising"]
+    run = subprocess.run(command, env=os.environ | settings, capture_output=True, timeout=100)
+    assert run.returncode == 1
+    assert re.fullmatch(rb"cstd: CSTD_DEVICE is cuda, but .*(driver|CPU alone).*\n", run.stderr)
 
 
 @pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}, {"Authorization": KEY}])
@@ -87,16 +98,51 @@ def test_no_identifier_reaches_a_log_a_metric_or_the_library(http, retrieval, lo
     http.post("/v1/references?subject=SECRETSUBJECT", content=dicom(brain(70)))
     for body in (source, source[:-50], source[:700]):
         http.post("/v1/denoise", content=body)
+    exams = {name: npy(noisy(brain())) for name in ("SECRETFILE", "SECRETGUIDE", "SECRETPRIOR")}
+    for path in ("/v1/denoise", "/v1/review"):
+        query = "guide=SECRETGUIDE&prior=SECRETPRIOR&subject=SECRETSUBJECT"
+        assert http.post(f"{path}?{query}", content=zipped(exams)).is_success
+    http.post("/v1/denoise?SECRETOPTION=1", content=source, headers={"X-Request-Id": "SECRETID"})
     http.get("/v1/references/SECRETURL")
     http.delete("/v1/references?subject=SECRETSUBJECT")
     log = Path(logs.name).read_bytes()
     assert b"POST /v1/denoise 400" in log
+    assert b'"guide": "named", "prior": "named"' in log
     seen = [log, http.get("/metrics").content, retrieval.http.get("/metrics").content]
     seen += [
         http.get("/v1/references").content,
         *(f.read_bytes() for f in retrieval.folder.iterdir()),
     ]
     assert not [text for text in seen if b"SECRET" in text]
+
+
+def test_a_route_lists_the_codes_that_it_answers_with_and_not_the_other_s(http):
+    def listed(path):
+        answers = http.get("/openapi.json").json()["paths"][path]["post"]["responses"]
+        return {
+            (int(status), code)
+            for status, answer in answers.items()
+            for content in answer.get("content", {}).values()
+            for code in content.get("examples", {})
+        }
+
+    requests = [
+        ("", b""),
+        ("", b"no image"),
+        ("", zipped({})),
+        ("", zipped([dicom()])[:-30]),
+        ("", dicom(Modality="CT", SOPClassUID=CTImageStorage)),
+        ("?guide=missing", zipped([dicom()])),
+        ("?reference=0123456789abcdef", dicom()),
+        ("?strength=2", dicom()),
+    ]
+    seen = {}
+    for path in ("/v1/denoise", "/v1/review"):
+        answers = [http.post(path + query, content=body) for query, body in requests]
+        seen[path] = {(a.status_code, a.json()["code"]) for a in answers if a.is_error}
+        assert seen[path] <= listed(path)
+    assert len(seen["/v1/denoise"]) == 7
+    assert not (seen["/v1/denoise"] - seen["/v1/review"]) & listed("/v1/review")
 
 
 def test_no_request_that_the_specification_suggests_gives_a_500(http, denoiser, tmp_path):

@@ -7,6 +7,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from cstd_shared.calls import CALL
 from cstd_shared.codes import RequestCode
 from cstd_shared.errors import CstdError
 from cstd_shared.problems import MEDIA_TYPE, STATUSES, Problem
@@ -22,6 +23,7 @@ def problem_response(status: int, code: str, detail: str) -> Response:
 
 
 def error_response(error: CstdError) -> Response:
+    CALL.get().failure = error
     return problem_response(STATUSES[type(error)], error.code, error.detail)
 
 

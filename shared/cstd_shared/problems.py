@@ -50,7 +50,8 @@ def checked(response: httpx.Response, peer: str) -> httpx.Response:
         detail = f"The {peer} answered with status {response.status_code}."
         raise Unavailable(_unavailable(peer), detail) from None
     kinds = {status: kind for kind, status in STATUSES.items()}
-    raise kinds.get(problem.status, Unavailable)(problem.code, problem.detail)
+    blame = f"The {peer} answered {problem.status}. " if response.is_server_error else ""
+    raise kinds.get(problem.status, Unavailable)(problem.code, blame + problem.detail)
 
 
 @contextmanager
@@ -59,8 +60,16 @@ def reaching(peer: str) -> Iterator[None]:
     try:
         yield
     except httpx.RequestError as error:
-        detail = f"The {peer} cannot be reached ({type(error).__name__})."
+        detail = f"The {peer} cannot be reached ({_cause(error)})."
         raise Unavailable(_unavailable(peer), detail) from None
+
+
+def _cause(error: BaseException) -> str:
+    """With the system's own words, which tell a refused port from a wrong name or certificate."""
+    root: BaseException | None = error
+    while root and not isinstance(root, OSError):
+        root = root.__cause__ or root.__context__
+    return type(error).__name__ + (f": {root.strerror}" if root and root.strerror else "")
 
 
 def _unavailable(peer: str) -> str:

@@ -5,9 +5,10 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from importlib.metadata import version
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import uvicorn
 from fastapi import FastAPI, Request, Response, Security
@@ -17,6 +18,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
+from cstd_shared.codes import RequestCode
+from cstd_shared.connections import Connection
 from cstd_shared.errors import CstdError, describe
 from cstd_shared.guard import Guard, error_response, problem_response
 from cstd_shared.logs import log, start_logging
@@ -52,7 +55,7 @@ def new_app(title: str, key: str | None, max_bytes: Callable[[str], int]) -> Fas
     @app.exception_handler(RequestValidationError)
     @app.exception_handler(ValidationError)
     async def invalid_request(_: Request, error: ValidationError) -> Response:
-        return problem_response(400, "invalid_request", describe(error.errors()))
+        return error_response(RequestCode.INVALID_REQUEST.error(describe(error.errors())))
 
     @app.exception_handler(HTTPException)
     async def routing_error(_: Request, error: HTTPException) -> Response:
@@ -86,7 +89,14 @@ def run(settings_class: type[Settings], create_app: Callable[[Settings], FastAPI
     except CstdError as error:
         sys.exit(f"cstd: {error}")
     log.info("%s on %s:%d", app.title, settings.host, settings.port)
-    uvicorn.run(app, host=settings.host, port=settings.port, log_config=None, access_log=False)
+    uvicorn.run(
+        app,
+        host=settings.host,
+        port=settings.port,
+        http=cast(type[Connection], partial(Connection, settings.stall_seconds)),
+        log_config=None,
+        access_log=False,
+    )
 
 
 def _stop_at_end_of_stdin() -> None:

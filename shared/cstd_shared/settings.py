@@ -32,6 +32,8 @@ class ServiceSettings(Environment):
     host: str = "127.0.0.1"
     port: int = Field(8000, gt=0, lt=65536)
     log_level: str = "INFO"
+    stall_seconds: float = Field(60, gt=0)
+    """For how long a caller may neither send its body nor read its answer."""
     stop_with_stdin: bool = False
     """Set by a parent process, so that killing it leaves no service behind."""
 

@@ -20,7 +20,7 @@ class Settings(ServiceSettings, Limits):
     references: int = Field(1, ge=1, le=8)
     """Retrieved for each slice."""
     jobs: int = Field(2, ge=1)
-    """Requests that hold images in memory at once."""
+    """Requests that hold images in memory at once, and one more if it is small."""
     queue: int = Field(16, ge=0)
     """Requests that wait on disk for their turn. Any more get 503."""
     pacs_url: HttpUrl | None = None

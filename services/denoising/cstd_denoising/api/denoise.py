@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.responses import StreamingResponse
 
-from cstd_denoising.api.errors import header, problems
+from cstd_denoising.api.answers import from_disk, whole
+from cstd_denoising.api.errors import IDENTIFIED, header, problems
 from cstd_denoising.api.jobs import Jobs
 from cstd_denoising.api.uploads import BINARY, FILE_BODY, Upload
 from cstd_denoising.formats.codes import FileCode
@@ -38,6 +38,7 @@ ANSWER = {
     "description": f"The result in the form that was sent. A container also holds {REPORT}.",
     "content": {"*/*": BINARY},
     "headers": {
+        **IDENTIFIED,
         "X-CSTD-Reference": header("The ids of the references, or `none`.", "3f9a1c0b7d2e4a65"),
         "X-CSTD-Retrieval": header(
             "`used`, or why there is no reference: `off`, `empty` or `unavailable`.", "used"
@@ -52,19 +53,43 @@ ANSWER = {
         "Content-Disposition": header("A name to save it by.", "attachment; filename=denoised.dcm"),
     },
 }
-REVIEW = {"model": View, "description": f"One of these on each line, as {LINES}."}
+REVIEW = {
+    "model": View,
+    "description": f"One of these on each line, as {LINES}.",
+    "headers": IDENTIFIED,
+}
+DENOISE_PROBLEMS = problems(
+    *RequestCode,
+    *(code for code in FileCode if code is not FileCode.DUPLICATE),  # That is for a report.
+    *DicomCode,
+    *ExamCode,
+    LibraryCode.REFERENCE_NOT_FOUND,
+    unavailable=[
+        LibraryCode.RETRIEVAL_UNAVAILABLE,
+        LibraryCode.NO_PRETRAINED,
+        LibraryCode.OTHER_EMBEDDER,
+    ],
+)
+# What fails after the first line is told in a line.
+REVIEW_PROBLEMS = problems(
+    *RequestCode,
+    FileCode.EMPTY,
+    FileCode.UNREADABLE,
+    FileCode.FORM_DATA,
+    FileCode.TOO_MANY_FRAMES,
+    FileCode.TOO_MANY_PIXELS,
+    ExamCode.GUIDE_UNUSABLE,
+    ExamCode.PRIOR_UNUSABLE,
+)
 
 
 def routes(pipeline: Pipeline, jobs: Jobs) -> APIRouter:
-    router = APIRouter(
-        tags=["denoising"],
-        responses=problems(*RequestCode, *FileCode, *DicomCode, *ExamCode, *LibraryCode),
-    )
+    router = APIRouter(tags=["denoising"])
 
     @router.post(
         "/v1/denoise",
         response_class=Response,
-        responses={200: ANSWER},
+        responses={200: ANSWER, **DENOISE_PROBLEMS},
         openapi_extra=FILE_BODY,
     )
     async def denoise(request: Request, options: Annotated[Options, Query()]) -> Response:
@@ -72,7 +97,10 @@ def routes(pipeline: Pipeline, jobs: Jobs) -> APIRouter:
         return await jobs.on_body(request, lambda upload: _answer(pipeline, upload, options))
 
     @router.post(
-        "/v1/review", response_class=Response, responses={200: REVIEW}, openapi_extra=FILE_BODY
+        "/v1/review",
+        response_class=Response,
+        responses={200: REVIEW, **REVIEW_PROBLEMS},
+        openapi_extra=FILE_BODY,
     )
     async def review_slices(
         request: Request, options: Annotated[ReviewOptions, Query()]
@@ -98,16 +126,14 @@ def _answer(pipeline: Pipeline, upload: Upload, options: Options) -> Response:
                 yield outcome.result
         yield Part(REPORT, "application/json", report.model_dump_json(indent=1).encode())
 
-    response: Response
     if upload.container:
-        packed = pack(upload.container, parts())
-        response = StreamingResponse(packed.blocks(), headers=packed.headers)
+        response = from_disk(pack(upload.container, parts()))
     else:
         [(_, entry, result, error)] = outcomes
         if result is None:
             assert error is not None
             raise error
-        response = Response(result.content, media_type=result.media_type)
+        response = whole(result)
         response.headers["X-CSTD-Reference"] = ",".join(entry.references[:MOST_IDS]) or "none"
         response.headers["X-CSTD-Retrieval"] = str(entry.retrieval)
         response.headers["X-CSTD-Sigma"] = f"{entry.sigma:g}"
