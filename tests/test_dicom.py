@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 
@@ -14,9 +15,10 @@ from servers import program
 
 FORCED = Options(force=True)
 VENDORS = ["ge-signed", "philips-enhanced-vendor-ai", "philips-t1-thin", "siemens-enhanced-t1"]
-VENDORS += ["siemens-prostate-t2", "siemens-t1"]
+VENDORS += ["siemens-prostate-t2", "siemens-t1", "siemens-mosaic"]
 # A derived Enhanced image may keep the acquisition's attributes; dciodvfy objects all the same.
 ALLOWED = "Attribute present when condition unsatisfied (which may not be present otherwise)"
+OF_DERIVATION = {"ImageType", "SeriesDescription", "SeriesNumber", "RawImage"}
 
 
 def faults(path):
@@ -26,7 +28,11 @@ def faults(path):
 
 def converted(folder):
     subprocess.run([program("dcm2niix"), "-f", "out", folder], check=True, capture_output=True)
-    return nibabel.load(folder / "out.nii")
+    sidecar = json.loads((folder / "out.json").read_bytes())
+    # On GE, it is a copy of the series description.
+    sidecar["ProtocolName"] = sidecar.get("ProtocolName", "").removesuffix(" CSTD")
+    kept = {key: value for key, value in sidecar.items() if key not in OF_DERIVATION}
+    return nibabel.load(folder / "out.nii"), kept
 
 
 def with_private(maker, tag, vr, value):
@@ -154,6 +160,14 @@ def test_values_are_clipped_to_bits_stored():
         (dicom(ImageType=["ORIGINAL", "PRIMARY", "PHASE MAP", "P", "FFE"]), "not_magnitude"),
         (dicom(ImageType=["DERIVED", "PRIMARY", "DIFFUSION", "ADC"]), "derived_map"),
         (dicom(ImageType=["DERIVED", "PRIMARY", "T1 MAP"]), "derived_map"),
+        *(
+            (dicom(ImageType=["ORIGINAL", "PRIMARY", "OTHER", term, "FFE"]), "derived_map")
+            for term in ("PERFUSION", "PHASE SUBTRACT", "QUANTITY", "STD_DEVIATION")
+        ),
+        (dicom(ImageType=["DERIVED", "PRIMARY", "PERFUSION", "NONE"]), "derived_map"),
+        (with_private("GE MEDICAL SYSTEMS", 0x0019109C, "LO", "3db0map"), "derived_map"),
+        (with_private("GE MEDICAL SYSTEMS", 0x0019109C, "UN", b"B0map "), "derived_map"),
+        (dicom(ImageType=["ORIGINAL", "PRIMARY", "M", "MOSAIC"]), "mosaic"),
         (dicom(ImageType=["DERIVED", "SECONDARY", "MIP_COR"]), "projection"),
         (dicom(ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"]), "localizer"),
         (dicom(ImageType=["DERIVED", "SECONDARY", "M", "CSTD"]), "own_output"),
@@ -180,8 +194,10 @@ def test_what_should_not_be_denoised_is_passed_over(http, content, code):
         dicom(ImageType=["DERIVED", "SECONDARY", "MPR"]),
         dicom(ImagePositionPatient=None, ImageOrientationPatient=[0] * 6),
         with_private("GE MEDICAL SYSTEMS", 0x004310CA, "LO", ["0.00", "Off"]),
+        dicom(ImageType=["ORIGINAL", "PRIMARY", "PERFUSION", "NONE", "ND"]),
+        with_private("SIEMENS", 0x0043102F, "SS", 1),
     ],
-    ids=["reformat", "no geometry", "vendor AI off"],
+    ids=["reformat", "no geometry", "vendor AI off", "bolus", "another vendor's tag"],
 )
 def test_lookalikes_are_denoised(client, content):
     assert error(parsed(client.denoise(content).content).pixel_array / 1000, brain()) < 0.06
@@ -190,7 +206,6 @@ def test_lookalikes_are_denoised(client, content):
 @pytest.mark.parametrize(
     ("name", "code"),
     [
-        ("siemens-mosaic/0.dcm", "mosaic"),
         ("philips-enhanced-fieldmap/0.dcm", "derived_map"),
         ("philips-enhanced-vendor-ai/0.dcm", "vendor_denoised"),
         ("philips-enhanced-vendor-ai/1.dcm", "not_mr"),
@@ -234,7 +249,8 @@ def test_other_software_reads_the_result_like_its_source(data, client, tmp_path,
             subprocess.run([program("dcmdump"), result], check=True, capture_output=True)
             with pytest.raises(PassedOver, match="already"):
                 scan_of(content, force=True)
-    before, after = converted(sources), converted(results)
+    (before, sidecar), (after, sidecar_after) = converted(sources), converted(results)
+    assert sidecar_after == sidecar
     assert np.array_equal(before.affine, after.affine)
     assert 0 < error(after.get_fdata(), before.get_fdata()) < 0.25 * before.get_fdata().std()
 

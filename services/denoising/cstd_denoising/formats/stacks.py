@@ -1,21 +1,24 @@
-"""Sorts a series' frames into stacks: one echo and time point each, in order of position."""
+"""Sorts a series' frames into stacks: one echo of one volume each, in order of position."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, islice
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cstd_denoising.formats.layout import SAME_PLACE as SAME_PLACE
+from cstd_denoising.formats.layout import Moment
+from cstd_denoising.formats.repeats import Placed, volumes
 from cstd_denoising.formats.scan import Frame
 from cstd_denoising.imaging.neighbours import STEPS, closeness
 
-SAME_PLACE = 0.01  # Millimetres.
 SAME_STEPS = 1e-3  # Relative.
+ANOTHER_STATION = 0.25  # Of a side: how far in its plane a frame lies from those of another stack.
 
 
 class NearFrame(NamedTuple):
@@ -28,6 +31,8 @@ class Stack:
     """Parallel frames of one size. A frame without geometry is a stack of its own."""
 
     frames: list[Frame]
+    volume: Hashable = None
+    """Shared by the stacks that differ in their echo alone. None if that cannot be told."""
 
     @cached_property
     def geometries(self) -> NDArray[np.float64]:
@@ -67,31 +72,85 @@ class Stack:
 
 
 def arrange(frames: Iterable[Frame]) -> list[Stack]:
+    """In the order of their acquisition, with the echoes of a volume side by side.
+
+    So the stacks of one echo that have the same geometry are the volumes of a 4-D series.
+    """
     stacks = []
-    alike: dict[Hashable, list[tuple[NDArray[np.float64], list[Frame]]]] = defaultdict(list)
+    alike: dict[Hashable, list[Frame]] = defaultdict(list)
     for frame in frames:
         if frame.geometry is None:
             stacks.append(Stack([frame]))
-            continue
-        scan, layout, steps = frame.scan, frame.layout, frame.geometry[1:]
-        planes = alike[scan.subject, scan.space, layout.stack, layout.echo, frame.shape]
-        tolerance = SAME_STEPS * np.abs(steps).max()
-        # The last few suffice to gather interleaved planes, and keep a radial scan linear in time.
-        parallel = next((f for s, f in planes[-8:] if np.abs(s - steps).max() < tolerance), None)
-        if parallel is None:
-            planes.append((steps, [frame]))
         else:
-            parallel.append(frame)
-    for planes in alike.values():
-        for _, parallel in planes:
-            stacks += _in_order(Stack(parallel))
-    return stacks
+            alike[frame.scan.subject, frame.scan.space, frame.layout.stack, frame.shape].append(
+                frame
+            )
+    planes = (plane for group in alike.values() for plane in _parallel(group))
+    for n, station in enumerate(station for plane in planes for station in _stations(plane)):
+        stacks += _stacks(station, n)
+    return _as_acquired(stacks)
 
 
-def _in_order(unsorted: Stack) -> list[Stack]:
-    heights = unsorted.coordinates[:, 0]
-    order = heights.argsort()
-    if (np.diff(heights[order]) < SAME_PLACE).any():
-        # Repeats that the header does not tell apart: to pair them up could mix time points.
-        return [Stack([frame]) for frame in unsorted.frames]
-    return [Stack([unsorted.frames[n] for n in order])]
+def _parallel(frames: list[Frame]) -> list[list[Frame]]:
+    steps = Stack(frames).geometries[:, 1:].reshape(-1, 6)
+    tolerance = SAME_STEPS * np.abs(steps).max(axis=1)
+    planes: dict[int, list[Frame]] = {}
+    for n in np.lexsort(steps.round(2).T).tolist():
+        # Once they are sorted the last few suffice, which keeps a radial scan linear in time.
+        recent = islice(reversed(planes), 8)
+        first = next((m for m in recent if np.abs(steps[m] - steps[n]).max() < tolerance[n]), n)
+        planes.setdefault(first, []).append(frames[n])
+    return list(planes.values())
+
+
+def _stations(frames: list[Frame]) -> list[list[Frame]]:
+    """Parts the parallel stacks that lie side by side, as those of a whole spine do."""
+    shifts = Stack(frames).coordinates[:, 1:] / frames[0].shape
+    parts = [np.arange(len(frames))]
+    for shift in shifts.T:
+        ordered = [part[shift[part].argsort()] for part in parts]
+        parts = [
+            piece
+            for part in ordered
+            for piece in np.split(part, 1 + np.flatnonzero(np.diff(shift[part]) > ANOTHER_STATION))
+        ]
+    return [[frames[n] for n in part] for part in parts]
+
+
+def _stacks(frames: list[Frame], station: int) -> Iterator[Stack]:
+    placed = map(Placed, frames, Stack(frames).coordinates[:, 0].tolist())
+    echoes: dict[Hashable, list[Placed]] = defaultdict(list)
+    for one in sorted(placed, key=lambda one: (one.height, one.moment)):
+        echoes[one.frame.layout.echo].append(one)
+    for echo in echoes.values():
+        if runs := volumes(echo):
+            for n, run in enumerate(runs):
+                yield Stack([one.frame for one in run], (station, n, len(runs)))
+        else:
+            yield from (Stack([one.frame]) for one in echo)
+
+
+def _as_acquired(stacks: list[Stack]) -> list[Stack]:
+    starts: dict[Hashable, Moment] = {}
+    for stack in stacks:
+        start, volume = min(map(_moment, stack.frames)), stack.volume or stack
+        starts[volume] = min(start, starts.get(volume, start))
+
+    def key(stack: Stack) -> tuple[Any, ...]:
+        first = stack.frames[0]
+        kind = first.layout.stack
+        index = kind if isinstance(kind, tuple) else (kind,) if isinstance(kind, int) else ()
+        # What follows the echo only keeps the order of the files from mattering.
+        place = [] if first.geometry is None else first.geometry.tolist()
+        start, instance = starts[stack.volume or stack], first.scan.instance or ""
+        return start, index, str(kind), first.layout.echo, place, instance
+
+    return sorted(stacks, key=key)
+
+
+def _moment(frame: Frame) -> Moment:
+    """Without geometry, only their numbers can put interleaved slices in order."""
+    moment = frame.layout.moment
+    return (
+        Moment(instance=moment.instance, frame=moment.frame) if frame.geometry is None else moment
+    )

@@ -8,9 +8,10 @@ import numpy as np
 from pydicom import Dataset, dcmwrite, uid
 from pydicom.dataset import FileMetaDataset
 
-from cstd_denoising.formats.dicom import triage
+from cstd_denoising.formats.dicom import mosaic, triage
 from cstd_denoising.formats.dicom.header import ENHANCED, text, values
 from cstd_denoising.formats.dicom.uids import new_uid, series_uid
+from cstd_denoising.formats.dicom.vendors import PHILIPS_FRAME
 from cstd_denoising.formats.scan import MARK, Derivation, Stored
 
 VERSION = version("cstd")
@@ -101,7 +102,9 @@ def _describe(dataset: Dataset, derivation: Derivation) -> None:
 
 
 def _classic_type(original: object) -> list[str]:
-    return ["DERIVED", "SECONDARY", *(values(original)[2:] or ["OTHER"]), triage.IMAGE_TYPE_MARK]
+    terms = [*(values(original)[2:] or ["OTHER"]), triage.IMAGE_TYPE_MARK]
+    # Readers look for MOSAIC at the end.
+    return ["DERIVED", "SECONDARY", *sorted(terms, key=lambda term: term == mosaic.TERM)]
 
 
 def _enhanced_type(original: object) -> list[str]:
@@ -117,8 +120,8 @@ def _derive_frames(dataset: Dataset, source: Dataset) -> None:
         groups.pop("DerivationImageSequence", None)
         for item in groups.get("MRImageFrameTypeSequence", []):
             item.FrameType = _enhanced_type(item.get("FrameType"))
-        if triage.PHILIPS_FRAME in groups and groups[triage.PHILIPS_FRAME].VR == "SQ":
-            for item in groups[triage.PHILIPS_FRAME].value:
+        if PHILIPS_FRAME in groups and groups[PHILIPS_FRAME].VR == "SQ":
+            for item in groups[PHILIPS_FRAME].value:
                 _derive_philips_copy(item, dataset)
     for number, groups in enumerate(frames, 1):
         own = _image(source)

@@ -1,4 +1,4 @@
-"""Parsing a DICOM file, and looking an attribute up for one frame."""
+"""Parsing a DICOM file."""
 
 import io
 import zlib
@@ -27,9 +27,9 @@ def is_dicom(content: bytes) -> bool:
 
 
 def parse(content: bytes, limits: Limits, *, pixels: bool) -> Dataset:
+    inflated_size(content, limits)  # pydicom inflates a data set whole, whatever its size.
     if content.startswith(b"DICM"):
         content = bytes(128) + content
-    _check_inflated_size(content, limits)
     dataset = pydicom.dcmread(io.BytesIO(content), force=True, stop_before_pixels=not pixels)
     if not dataset.file_meta.get("TransferSyntaxUID"):
         implicit, little = dataset.original_encoding
@@ -41,16 +41,18 @@ def parse(content: bytes, limits: Limits, *, pixels: bool) -> Dataset:
     return dataset
 
 
-def _check_inflated_size(content: bytes, limits: Limits) -> None:
-    """pydicom inflates a deflated data set whole, whatever its size."""
+def inflated_size(content: bytes, limits: Limits) -> int:
+    """What a deflated file unpacks to, or 0 for any other. It stops at the limit."""
     file = io.BytesIO(content)
-    file.seek(PREAMBLE if content[128:132] == b"DICM" else 0)
+    file.seek(4 if content.startswith(b"DICM") else PREAMBLE if content[128:132] == b"DICM" else 0)
     meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    size = 0
     if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
-        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
         while not inflater.eof and (block := file.read(1 << 14)):
             size += len(inflater.decompress(block))
             limits.check_bytes(size)
+    return size
 
 
 def values(value: Any) -> list[Any]:
@@ -62,19 +64,3 @@ def values(value: Any) -> list[Any]:
 
 def text(dataset: Dataset, keyword: str) -> str:
     return "\\".join(map(str, values(dataset.get(keyword)))).strip()
-
-
-class FrameAttributes:
-    """A frame's own functional groups, else the shared ones, else the data set's attributes."""
-
-    def __init__(self, dataset: Dataset, frame: int) -> None:
-        own = dataset.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]
-        self._groups = [*own, *dataset.get("SharedFunctionalGroupsSequence", [])]
-        self._dataset = dataset
-
-    def get(self, group: str, keyword: str) -> list[Any]:
-        items = (item for groups in self._groups for item in groups.get(group) or [])
-        for item in (*items, self._dataset):
-            if found := values(item.get(keyword)):
-                return found
-        return []

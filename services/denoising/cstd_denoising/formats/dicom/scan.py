@@ -1,4 +1,4 @@
-"""Classic and Enhanced MR images as a scan."""
+"""Classic, Enhanced and mosaic MR images as a scan."""
 
 import hashlib
 from functools import cached_property
@@ -9,9 +9,11 @@ from pydicom import Dataset, uid
 from pydicom.pixels.utils import pixel_array
 
 from cstd_denoising.formats.codes import FileCode
-from cstd_denoising.formats.dicom import derived, triage, uids
+from cstd_denoising.formats.dicom import acquisition, derived, triage, uids
 from cstd_denoising.formats.dicom.codec import CODEC
-from cstd_denoising.formats.dicom.header import FrameAttributes, parse, text
+from cstd_denoising.formats.dicom.frames import FrameAttributes, number
+from cstd_denoising.formats.dicom.header import inflated_size, parse, text
+from cstd_denoising.formats.dicom.mosaic import Mosaic
 from cstd_denoising.formats.layout import FrameLayout
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.scan import Derivation, Scan, Stored
@@ -24,21 +26,6 @@ PIXEL_MODULE = (
     "PixelRepresentation",
     "PixelData",
 )
-# Frames that differ in one of these show another time or weighting, whatever their position.
-ACQUISITION = (
-    ("FrameContentSequence", "TemporalPositionIndex"),
-    ("FrameContentSequence", "TemporalPositionIdentifier"),
-    ("FrameContentSequence", "StackID"),
-    ("FrameContentSequence", "AcquisitionNumber"),
-    ("CardiacSynchronizationSequence", "NominalCardiacTriggerDelayTime"),
-    ("CardiacSynchronizationSequence", "TriggerTime"),
-    ("MRDiffusionSequence", "DiffusionBValue"),
-    ("MRModifierSequence", "InversionTimes"),
-    ("MRModifierSequence", "InversionTime"),
-    ("MRImageFrameTypeSequence", "FrameType"),
-    ("MRImageFrameTypeSequence", "SequenceName"),
-)
-ECHO = ("EffectiveEchoTime", "EchoTime", "EchoNumbers")
 
 
 class DicomScan(Scan):
@@ -53,9 +40,13 @@ class DicomScan(Scan):
         if missing := [keyword for keyword in PIXEL_MODULE if dataset.get(keyword) is None]:
             raise FileCode.UNREADABLE.error(f"The DICOM file is truncated, or has no {missing[0]}.")
         count = int(dataset.get("NumberOfFrames") or 1)
-        limits.check_image(count, dataset.Rows, dataset.Columns)
-        attributes = [FrameAttributes(dataset, n) for n in range(count)]
+        limits.check_series(count, count * dataset.Rows * dataset.Columns)
+        attributes = [FrameAttributes(dataset, n) for n in range(max(count, 1))]
         triage.check_content(dataset, attributes, force=force)
+        if mosaic := Mosaic.of(attributes):
+            limits.check_image(mosaic.count, mosaic.rows, mosaic.columns)
+        else:
+            limits.check_image(count, dataset.Rows, dataset.Columns)
         super().__init__(_decode(content, dataset, count))
         del dataset.PixelData
 
@@ -69,6 +60,10 @@ class DicomScan(Scan):
         self.instance = text(dataset, "SOPInstanceUID")
         self.padding = _padding(dataset)
         self.layouts = [self._layout(n, frame) for n, frame in enumerate(attributes)]
+        if mosaic:
+            self.layouts = mosaic.tiles(self.layouts[0])
+        self.is_diffusion = any(map(acquisition.is_diffusion, attributes))
+        self.unpacked_bytes = inflated_size(content, limits)
 
     @property
     def value_range(self) -> tuple[float, float]:
@@ -99,13 +94,17 @@ class DicomScan(Scan):
             )
         if self.dataset.PhotometricInterpretation == "MONOCHROME1":
             slope, intercept = -abs(slope), abs(slope) * self._white(n)
-        kind = text(self.dataset, "ImageType")
-        stack = str([attributes.get(*key) for key in ACQUISITION])
-        echo = tuple(
-            float(v) for keyword in ECHO for v in attributes.get("MREchoSequence", keyword)
-        )
         index = (n,) if self.stored.ndim == 3 else np.s_[:, :]
-        return FrameLayout(index, _placement(attributes), (kind, stack), echo, slope, intercept)
+        return FrameLayout(
+            index,
+            _placement(attributes),
+            acquisition.kind(attributes),
+            acquisition.echo(attributes),
+            slope,
+            intercept,
+            acquisition.moment(attributes),
+            number(attributes.get("PixelMeasuresSequence", "SliceThickness")),
+        )
 
     def _white(self, n: int) -> int:
         """The stored value of no signal in MONOCHROME1: the full range's top, if air is near it."""
@@ -122,7 +121,7 @@ def _decode(content: bytes, dataset: Dataset, count: int) -> Stored:
     if dataset.BitsAllocated not in (8, 16, 32) or dataset.get("SamplesPerPixel") != 1:
         raise FileCode.UNREADABLE.error("BitsAllocated must be 8, 16 or 32, and SamplesPerPixel 1.")
     if dataset.file_meta.TransferSyntaxUID not in uid.UncompressedTransferSyntaxes:
-        stored = CODEC.decode(content, dataset, pixels)
+        stored = CODEC.decode(content, dataset.file_meta.TransferSyntaxUID, pixels)
     elif len(dataset.PixelData) < pixels * dataset.BitsAllocated // 8:
         raise FileCode.UNREADABLE.error("The DICOM file is truncated: PixelData is too short.")
     else:

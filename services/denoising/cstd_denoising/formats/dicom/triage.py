@@ -1,12 +1,12 @@
 """Which objects are passed over, and why."""
 
-from collections.abc import Iterator
-
 from pydicom import Dataset, uid
 
 from cstd_denoising.formats.codes import FileCode
 from cstd_denoising.formats.dicom.codes import DicomCode
-from cstd_denoising.formats.dicom.header import ENHANCED, FrameAttributes, text, values
+from cstd_denoising.formats.dicom.frames import FrameAttributes, number
+from cstd_denoising.formats.dicom.header import ENHANCED, text, values
+from cstd_denoising.formats.dicom.vendors import Private
 from cstd_denoising.formats.scan import MARK
 from cstd_shared.errors import Code
 
@@ -19,19 +19,13 @@ TERMS: dict[Code, set[str]] = {
         *("ADC", "EADC", "EXP", "FA", "COLFA", "TENSOR", "DIFFUSION_ANISO", "B0", "B1", "FF"),
         *("FAT_FRAC", "FAT_FRACTION", "RCBF", "RCBV", "RELCBF", "RELCBV", "MTT", "TTP", "T_TEST"),
         *("SUB", "SUBTRACT", "SUBTRACTION", "DIVISION", "TEMPERATURE", "Z_SCORE"),
+        *("PERFUSION", "PERFUSION_ASL", "PHASE SUBTRACT", "MODULUS SUBTRACT", "QUANTITY"),
+        *("STD_DEVIATION", "R_COEFFICIENT", "TTEST", "GLM"),
     },
     DicomCode.PROJECTION: {
-        "MIP",
-        "MINIP",
-        "MNIP",
-        "MAX_IP",
-        "MIN_IP",
-        "PJN",
-        "PROJECTION IMAGE",
-        "COLLAPSE",
+        *("MIP", "MINIP", "MNIP", "MAX_IP", "MIN_IP", "PJN", "PROJECTION IMAGE", "COLLAPSE"),
     },
     DicomCode.LOCALIZER: {"LOCALIZER"},
-    DicomCode.MOSAIC: {"MOSAIC"},
 }
 LOSSY = (
     uid.JPEGBaseline8Bit,
@@ -40,13 +34,7 @@ LOSSY = (
     uid.JPEG2000,
     uid.HTJ2K,
 )
-GE_COMPONENT, GE_AI, SIEMENS_TYPE, PHILIPS_ACCELERATION = (
-    0x0043102F,
-    0x004310CA,
-    0x00211175,
-    0x20051110,
-)
-PHILIPS_FRAME, SIEMENS_FRAME = 0x2005140F, 0x002111FE
+GE_FIELD_MAPS = {"b0map", "b0rf", "3db0map"}
 
 
 def check_class(dataset: Dataset) -> None:
@@ -59,35 +47,42 @@ def check_class(dataset: Dataset) -> None:
 
 
 def check_content(dataset: Dataset, frames: list[FrameAttributes], *, force: bool) -> None:
-    terms = {str(term).upper().strip() for term in values(dataset.get("ImageType"))[2:]}
+    terms = _terms(values(dataset.get("ImageType")))
     if IMAGE_TYPE_MARK in terms or text(dataset, "DerivationDescription").startswith(MARK):
         raise FileCode.OWN_OUTPUT.error()
     if "PerFrameFunctionalGroupsSequence" in dataset:
         terms.discard("MIXED")  # The frames say what the mixture is.
     for frame in frames:
         group = "MRImageFrameTypeSequence"
-        terms.update(frame.get(group, "FrameType")[2:], frame.get(group, "ComplexImageComponent"))
+        terms |= _terms(frame.get(group, "FrameType"))
+        terms |= _terms(frame.private(Private.PHILIPS_IMAGE_TYPE)) - {"MIXED"}
+        terms.update(frame.get(group, "ComplexImageComponent"))
         terms.update(frame.get(group, "VolumeBasedCalculationTechnique"))
     for term in sorted(terms):
         if code := _reason(term):
             raise code.error(f"The image or frame type is {term[:16]}.")
-    if text(dataset, "Manufacturer").upper().startswith("GE") and _ge_component(dataset) in (
-        1,
-        2,
-        3,
-    ):
+    if number(frames[0].private(Private.GE_COMPONENT)) in (1, 2, 3):
         raise FileCode.NOT_MAGNITUDE.error("GE's (0043,102F) says phase, real or imaginary.")
+    if GE_FIELD_MAPS & {str(name).lower() for name in frames[0].private(Private.GE_SEQUENCE)}:
+        raise FileCode.DERIVED_MAP.error("GE's sequence name (0019,109C) is that of a field map.")
     if force:
         return
     if is_lossy(dataset):
         raise DicomCode.LOSSY.error()
-    if _vendor_denoised(dataset):
+    if _vendor_denoised(frames[0]):
         raise DicomCode.VENDOR_DENOISED.error()
 
 
 def is_lossy(dataset: Dataset) -> bool:
     flag = text(dataset, "LossyImageCompression")
     return flag == "01" or (flag != "00" and dataset.file_meta.TransferSyntaxUID in LOSSY)
+
+
+def _terms(image_type: list[object]) -> set[str]:
+    terms = [str(term).upper().strip() for term in image_type]
+    # In this place it is the purpose of an acquired image, such as one of a contrast bolus.
+    acquired = terms[:1] + terms[2:3] == ["ORIGINAL", "PERFUSION"] and {"M", "NONE"} & set(terms)
+    return set(terms[3 if acquired else 2 :])
 
 
 def _reason(term: str) -> Code | None:
@@ -98,28 +93,10 @@ def _reason(term: str) -> Code | None:
     return DicomCode.PROJECTION if term.startswith("MIP_") else None
 
 
-def _ge_component(dataset: Dataset) -> int | None:
-    value = dataset[GE_COMPONENT].value if GE_COMPONENT in dataset else None
-    return int.from_bytes(value[:2], "little") if isinstance(value, bytes) else value
-
-
-def _vendor_denoised(dataset: Dataset) -> bool:
-    maker = text(dataset, "Manufacturer").upper()
-    if maker.startswith("GE"):  # A strength such as 0.75\High, where 0 means off.
-        return any(set(value) & set("123456789") for value in _private(dataset, GE_AI))
-    if "SIEMENS" in maker:
-        return bool({"DRB", "DRG"} & set(_private(dataset, SIEMENS_TYPE)))
-    return "PHILIPS" in maker and any("_AI" in v for v in _private(dataset, PHILIPS_ACCELERATION))
-
-
-def _private(dataset: Dataset, tag: int) -> Iterator[str]:
-    """A vendor's text, in the data set or in its private group of the first frame."""
-    holders = [dataset, *dataset.get("PerFrameFunctionalGroupsSequence", [])[:1]]
-    for holder in holders:
-        for sequence in (PHILIPS_FRAME, SIEMENS_FRAME):
-            if sequence in holder and holder[sequence].VR == "SQ":
-                holders.extend(holder[sequence].value)
-        for value in values(holder[tag].value) if tag in holder else []:
-            # Implicit VR leaves a private value as bytes.
-            joined = value.decode("latin-1") if isinstance(value, bytes) else str(value)
-            yield from (part.strip(" \0") for part in joined.split("\\"))
+def _vendor_denoised(frame: FrameAttributes) -> bool:
+    strength = str(frame.private(Private.GE_AI))  # Such as 0.75\High, where 0 means off.
+    return bool(
+        set(strength) & set("123456789")
+        or {"DRB", "DRG"} & set(frame.private(Private.SIEMENS_IMAGE_TYPE))
+        or "_AI" in str(frame.private(Private.PHILIPS_ACCELERATION))
+    )
