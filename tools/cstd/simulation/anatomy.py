@@ -42,3 +42,11 @@ def displaced(images: Tensor, pixels: Tensor, sampler: Sampler) -> Tensor:
     grid = F.affine_grid(motion.view(-1, 2, 3), [len(some), *images.shape[1:]], False)
     moved = F.grid_sample(images[some], grid, "bicubic", "reflection", False)
     return images.index_copy(0, some, moved.clamp(min=0))
+
+
+def warped(images: Tensor, flow: Tensor) -> Tensor:
+    """By (B, 2, H, W) pixels, to the right and down."""
+    same = torch.eye(2, 3, device=images.device).expand(len(images), 2, 3)
+    shares = 2 * flow.permute(0, 2, 3, 1) / flow.new_tensor(images.shape[:1:-1])
+    grid = F.affine_grid(same, list(images.shape), False) + shares
+    return F.grid_sample(images, grid, "bicubic", "reflection", False)

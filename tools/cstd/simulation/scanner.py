@@ -122,7 +122,7 @@ def _windows(shape: torch.Size, protocol: Protocol) -> tuple[Tensor, Tensor]:
 
     def tukey(k: Tensor) -> Tensor:
         roll_off = ((k.abs() - 1) / taper.clamp(min=1e-6) + 1).clamp(0, 1) * (taper > 0)
-        return (roll_off * torch.pi).cos().sub(1).mul(0.46).add(1).where(k.abs() <= 1, 0)
+        return torch.where(k.abs() <= 1, 1 - 0.46 * (1 - (roll_off * torch.pi).cos()), 0)
 
     return tukey(down) * (down <= 2 * protocol.partial - 1), tukey(across)
 

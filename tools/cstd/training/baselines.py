@@ -5,9 +5,10 @@ from itertools import pairwise
 from torch import Tensor, addcmul, mul, nn, zeros
 from torch.nn import functional as F
 
-from cstd_denoising.network.denoiser import CORRECTIONS, Denoiser, References
+from cstd_denoising.network.denoiser import CORRECTIONS, Denoiser
 from cstd_denoising.network.noise import Noise
 from cstd_denoising.network.planes import IMAGE_PLANES, AlignedImages, image_planes
+from cstd_denoising.network.unet import Textures
 
 
 class Baseline(Denoiser):
@@ -22,7 +23,7 @@ class Baseline(Denoiser):
         self,
         noisy: Tensor,
         noise: Noise,
-        references: References | None,
+        textures: Textures | None,
         aligned: AlignedImages | None,
     ) -> Tensor:
         corrections: Tensor = self.last(self.body(self.first(image_planes(noisy, noise))))

@@ -14,12 +14,14 @@ from cstd.simulation.protocols import draw_protocols, quantile, saved
 from cstd.simulation.sampler import Sampler
 from cstd.simulation.scanner import Protocol, acquire, depth_in_body
 from cstd.training.crops import Slices, View
+from cstd.training.overlays import THIN_SLICES, overlaid, resliced
 from cstd.training.pack import Pack
 from cstd_denoising.imaging.neighbours import STEPS, closeness
 from cstd_denoising.network.noise import RICIAN_FLOOR, Noise
 from cstd_denoising.network.planes import AlignedImages
+from cstd_denoising.network.second_pass import Overlay
 
-Kind = Literal["alone", "neighbours", "guide", "both", "reference"]
+Kind = Literal["alone", "neighbours", "guide", "both", "reference", "twin", "resliced", "prior"]
 
 CROP = 96
 LARGE_MATRIX = 256
@@ -49,6 +51,7 @@ class Example(NamedTuple):
     """What the network is given, which is a little off, as estimates and users are."""
     reference: Tensor | None = None
     aligned: AlignedImages | None = None
+    overlay: Overlay | None = None
 
 
 class Examples:
@@ -58,13 +61,14 @@ class Examples:
         self.slices = Slices(pack.images + [draw_phantom(rng) for _ in range(count)], device)
         self._real = len(slices)
         self.slices.own_noise[self._real :] = 0
-        self.stack, self.spacing, self.references, self.guides = (
+        self.stack, self.spacing, self.references, self.guides, self.priors = (
             torch.tensor(np.ascontiguousarray(slices[field]), device=device)
-            for field in ("stack", "spacing", "references", "guides")
+            for field in ("stack", "spacing", "references", "guides", "prior")
         )
         length = np.bincount(slices["stack"])[slices["stack"]]
         real = (slices["held_out"] == held_out) * np.minimum(1, SLICES_A_STACK / length)
         real *= (self.slices.tissue[: self._real].flatten().cpu().numpy() / 0.35).clip(0.1, 1)
+        real[slices["prior"][slices["prior"] >= 0]] = 0  # They were interpolated.
         stacked = real * closeness(slices["spacing"][:, None] * np.abs(STEPS))[:, 0] ** 1.5
         guided = slices["guides"][:, 0] >= 0
         chances: dict[Kind, np.ndarray] = {
@@ -73,6 +77,9 @@ class Examples:
             "guide": real * guided,
             "both": stacked * (length > 1) * guided,
             "reference": real,
+            "twin": real,
+            "resliced": stacked * (length > THIN_SLICES),
+            "prior": real * (slices["prior"] >= 0),
         }
         self.chances = {
             kind: torch.tensor(chance.cumsum(), dtype=torch.float32, device=device)
@@ -89,6 +96,14 @@ class Examples:
             clean, near = self._with_neighbours(n, view, sampler)
         else:
             clean, near = self.crop(n, view), view.zoom.new_zeros(len(n), len(STEPS), 1, 1)
+        other, between = None, None
+        if kind == "resliced":
+            thin, _ = self._along_stack(n, view, THIN_SLICES // 2, 1, sampler)
+            clean, other, between = resliced(thin, self.spacing[n].view(-1, 1, 1, 1), sampler)
+        elif kind == "prior":
+            other = self._along_stack(self.priors[n].long(), view, 1, 1, sampler)[0][:, [1, 0, 2]]
+        elif kind == "twin":
+            other = self._twin(n, clean, view, sampler)
         middle = np.s_[:, clean.shape[1] // 2, None]
         body, tissue = depth_in_body(clean[middle]) > 0.5, clean[middle] > 0.12
 
@@ -98,10 +113,16 @@ class Examples:
         protocol = draw_protocols(sampler, OVER_OWN_NOISE * own_noise, quiet)
         # The components of a diffusion series have either sign, and Gaussian noise.
         signed = new_contrast & (torch.as_tensor(protocol.coils) == 0)
-        clean = recontrasted(clean, new_contrast, signed, sampler)
+        if other is None:
+            clean = recontrasted(clean, new_contrast, signed, sampler)
+        else:
+            signed = torch.zeros_like(signed)
+            both = recontrasted(torch.cat([clean, other], 1), new_contrast, signed, sampler)
+            clean, other = both[:, :1], both[:, 1:]
 
-        lesions = draw_lesions(tissue, LESION_SHARE + 0.15 * guided, sampler)
-        shown = _in_stack(sampler) if stacked else sampler.chance(1 - guided / 2, COUNT).float()
+        paired = guided or other is not None
+        lesions = draw_lesions(tissue, LESION_SHARE + 0.15 * paired, sampler)
+        shown = _in_stack(sampler) if stacked else sampler.chance(1 - paired / 2, COUNT).float()
         in_slice = shown[:, :, shown.shape[2] // 2, None]
         clean = clean + lesions.painted(lesions.contrast * shown)
         # To insist on a lesion that the noise hides would teach the network to invent one.
@@ -114,6 +135,11 @@ class Examples:
             weights += GUIDE_DECOY_WEIGHT * (1 - in_slice) * (in_guide.abs() > 0.04)
             guide = self._guide(n, view, sampler) + lesions.painted(in_guide)
             guide, guide_level = _scanned_guide(guide.clamp(min=0), protocol, sampler)
+        overlay = None
+        if other is not None:
+            in_other = sampler.chance(0.55, COUNT)
+            weights += GUIDE_DECOY_WEIGHT * (1 - in_slice) * in_other * (lesions.contrast != 0)
+            overlay = overlaid(other, between, lesions, in_other, protocol, sampler)
 
         scan, kept = saved(
             acquire(clean.where(signed, clean.clamp(min=0)), protocol, sampler), sampler
@@ -138,6 +164,7 @@ class Examples:
             _misjudged(noise._replace(floor=floor), sampler),
             self.stranger(n, view, sampler)[:, None] if kind == "reference" else None,
             aligned,
+            overlay and overlay._replace(images=overlay.images / scale),
         )
 
     def crop(self, n: Tensor, view: View) -> Tensor:
@@ -169,10 +196,7 @@ class Examples:
         spacing = self.spacing[n].view(-1, 1, 1, 1)
         step = sampler.choice((0.13, 2), (0.05, 3), otherwise=1).where(spacing < 1.5, 1)
         places = torch.arange(-REACH, REACH + 1, device=self.device)
-        wanted = n[:, None] + places * (step * torch.where(sampler.chance(0.5), 1, -1)).flatten(1)
-        numbers = wanted.clamp(0, self._real - 1)
-        there = (numbers == wanted) & (self.stack[numbers] == self.stack[n, None])
-        slices = self.slices.crops(numbers.where(there, n[:, None]), view) / self.slices.peaks[n]
+        slices, there = self._along_stack(n, view, REACH, step, sampler)
 
         # As after interpolation between slices.
         width = sampler.choice((0.35, sampler.uniform(0.4, 1.1)), otherwise=0.01)[:, 0]
@@ -189,6 +213,29 @@ class Examples:
         distances = distances.where(there, torch.inf)[:, [REACH + step for step in STEPS]]
         near = torch.from_numpy(closeness(distances.cpu().numpy())).to(self.device)
         return slices, near[..., None, None]
+
+    def _along_stack(
+        self, n: Tensor, view: View, reach: int, step: Tensor | int, sampler: Sampler
+    ) -> tuple[Tensor, Tensor]:
+        """The slices up to `reach` steps to either side, and which of them the stack has."""
+        places = torch.arange(-reach, reach + 1, device=self.device)
+        wanted = n[:, None] + places * (step * torch.where(sampler.chance(0.5), 1, -1)).flatten(1)
+        numbers = wanted.clamp(0, self._real - 1)
+        there = (numbers == wanted) & (self.stack[numbers] == self.stack[n, None])
+        return self.slices.crops(numbers.where(there, n[:, None]), view) / self.slices.peaks[
+            n
+        ], there
+
+    def _twin(self, n: Tensor, clean: Tensor, view: View, sampler: Sampler) -> Tensor:
+        """The slice itself, often mixed with another contrast, the next slice or a stranger's."""
+        guide = self.guides[n, 0].long()
+        beside = (n + 1).clamp(max=self._real - 1)
+        related = guide.where(guide >= 0, beside.where(self.stack[beside] == self.stack[n], n))
+        share = sampler.choice((0.35, 0.0), (0.1, 1.0), otherwise=sampler.uniform(0, 0.7))
+        twin = clean.lerp(self.crop(related, view), share)
+        patches = (sampler.field(clean.shape[2:], 24) * 2 - sampler.uniform(0, 3)).clamp(0, 1)
+        strange = sampler.choice((0.07, 1.0), (0.15, patches), otherwise=0.0)
+        return twin.lerp(self.stranger(n, view, sampler), strange)
 
     def _guide(self, n: Tensor, view: View, sampler: Sampler) -> Tensor:
         first, second = self.guides[n].long().unbind(1)

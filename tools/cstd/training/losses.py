@@ -1,6 +1,7 @@
 """What training makes small."""
 
-from torch import Tensor
+from torch import Tensor, cdist, nn
+from torch.nn import functional as F
 
 from cstd.training.examples import Example
 from cstd_denoising.network.noise import Noise
@@ -9,6 +10,7 @@ NEGLIGIBLE_ERROR = 0.006  # About the noise that "clean" scans have themselves.
 NEGLIGIBLE_LEVEL = 0.002
 # An estimate that is too high removes anatomy, and one that is too low only leaves some noise.
 LEVEL_TOO_HIGH, FLOOR_TOO_HIGH = 1.4, 2.5
+MATCHED_EXAMPLES, MATCHED_EVERY = 2, 5  # A sample of the positions is enough.
 
 
 def log_squared_error(output: Tensor, batch: Example) -> Tensor:
@@ -31,6 +33,20 @@ def estimation_error(estimate: Noise, batch: Example) -> Tensor:
     floor = _lopsided(estimate.floor.log1p() - truth.floor.log1p(), FLOOR_TOO_HIGH) * visible
     correlation = (estimate.correlation - truth.correlation).abs() * visible
     return 2 * level.mean() + 0.7 * floor.mean() + 4 * correlation.mean()
+
+
+def matching_error(extractor: nn.Module, batch: Example) -> Tensor:
+    """Teaches an extractor without ImageNet weights to match what is alike beneath the noise.
+
+    The hard argmax passes no gradient, so the image's error alone cannot.
+    """
+    truth = batch.truth[:MATCHED_EXAMPLES]
+    noisy, moved = truth.lerp(batch.noisy[:MATCHED_EXAMPLES], 0.4), truth.roll((1, 2), (2, 3))
+    query, keys = (F.normalize(extractor(image).flatten(2), dim=1).mT for image in (noisy, moved))
+    patches, candidates = (F.unfold(image, 12, padding=4, stride=4).mT for image in (truth, moved))
+    wanted = (-16 * (cdist(patches[:, ::MATCHED_EVERY], candidates) + 0.2).log()).softmax(-1)
+    scores = 30 * query[:, ::MATCHED_EVERY] @ keys.mT
+    return 0.05 * F.cross_entropy(scores.flatten(0, 1), wanted.flatten(0, 1))
 
 
 def _lopsided(error: Tensor, too_high: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""A pack: training slices with their references and guides chosen, in one file."""
+"""A pack: training slices with their references, guides and priors chosen, in one file."""
 
 import io
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ SLICE = np.dtype(
         ("spacing", "f4"),  # Millimetres to the next slice of the stack.
         ("references", "i4", 4),  # The nearest slices of other training subjects.
         ("guides", "i4", 2),  # The same anatomy in another contrast, or -1.
+        ("prior", "i4"),  # The subject's other exam, laid over this slice, or -1.
     ]
 )
 
@@ -36,7 +37,9 @@ class Pack:
         with np.load(path) as arrays:
             files = np.split(arrays["content"], arrays["ends"][:-1])
             images = [np.asarray(Image.open(io.BytesIO(file.tobytes()))) for file in files]
-            return cls(images, arrays["slices"])
+            slices = np.full(len(images), -1, SLICE)  # Format 1 has no priors.
+            slices[list(arrays["slices"].dtype.names)] = arrays["slices"]
+            return cls(images, slices)
 
 
 def compressed(image: NDArray[np.uint8]) -> bytes:

@@ -1,19 +1,23 @@
 """Turns clean stacks of slices into a pack."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import permutations
+from dataclasses import dataclass, replace
+from itertools import chain, permutations
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from cstd.training.exams import other_exam, volume_of
+from cstd.training.nearest import ranked
 from cstd.training.pack import SLICE, Pack, compressed
 from cstd_denoising.imaging.intensity import Pixels, normalised
 from cstd_denoising.imaging.masks import is_empty
 from cstd_shared.errors import InvalidInput
 
 HELD_OUT_SHARE = 0.02
+PRIOR_PEAK = np.float32(190)  # The grey of bright tissue, with room above it.
 QUERY_SIGMA = 0.08
 GUIDE_LIKENESS = 0.35  # The correlation of edges above which two slices show the same anatomy.
 
@@ -37,45 +41,75 @@ class CleanStack:
 def prepare(stacks: Iterable[CleanStack], embed: Embed, megabytes: float | None = None) -> Pack:
     """Splits by subject, and gives each slice references from other training subjects."""
     rng = np.random.default_rng(0)
-    quantised = [(stack.subject, _anatomy(stack.pixels), stack.spacing) for stack in stacks]
-    sizes = dict.fromkeys(sorted({subject for subject, images, _ in quantised if len(images)}), 0)
-    if megabytes is not None:
-        for subject, stack, _ in quantised:
-            for image in stack:
-                sizes[subject] += len(compressed(image)) + SLICE.itemsize + 8
-    order = rng.permutation(list(sizes))
-    fits = np.cumsum([sizes[name] for name in order]) <= (megabytes or np.inf) * 1e6 - 1000
-    subjects = {str(name): n for n, name in enumerate(order[fits])}
-    if len(subjects) < 3:
+    by_subject: dict[str, list[CleanStack]] = defaultdict(list)
+    for stack in map(_anatomy, stacks):
+        if len(stack.pixels):
+            by_subject[stack.subject].append(stack)
+    room = (megabytes or np.inf) * 1e6 - 1000
+    kept: list[CleanStack] = []
+    subjects: list[int] = []
+    priors: list[dict[int, Pixels]] = []
+    for number, subject in enumerate(rng.permutation(sorted(by_subject))):
+        own, exams = by_subject[subject], _other_exams(by_subject[subject])
+        if megabytes is not None:
+            added = chain(*(stack.pixels for stack in own), *(exam.values() for exam in exams))
+            room -= sum(len(compressed(_bytes(image))) + SLICE.itemsize + 8 for image in added)
+        if room < 0:
+            break
+        kept, priors, subjects = kept + own, priors + exams, subjects + [number] * len(own)
+    if len(set(subjects)) < 3:
         raise InvalidInput(
             "too_few_subjects",
-            f"Training needs at least 3 subjects, and {len(subjects)} were found. "
+            f"Training needs at least 3 subjects, and {len(set(subjects))} were found. "
             "A subject is a PatientID, or else a folder.",
         )
 
-    kept = [stack for stack in quantised if stack[0] in subjects]
-    images = [image for _, stack, _ in kept for image in stack]
-    slices = np.zeros(len(images), SLICE)
-    slices["stack"] = np.repeat(np.arange(len(kept)), [len(stack) for _, stack, _ in kept])
-    slices["subject"] = np.array([subjects[subject] for subject, _, _ in kept])[slices["stack"]]
-    slices["spacing"] = np.array([spacing for _, _, spacing in kept])[slices["stack"]]
+    images = [_bytes(image) for stack in kept for image in stack.pixels]
+    slices = np.full(len(images), -1, SLICE)
+    slices["stack"] = np.repeat(np.arange(len(kept)), [len(stack.pixels) for stack in kept])
+    slices["subject"] = np.array(subjects)[slices["stack"]]
+    slices["spacing"] = np.array([stack.spacing for stack in kept])[slices["stack"]]
     # The subjects with the fewest slices are held out: whole volumes are scarcer.
     by_size = np.argsort(np.bincount(slices["subject"]), kind="stable")
-    held_out = by_size[: max(1, round(HELD_OUT_SHARE * len(subjects)))]
+    held_out = by_size[: max(1, round(HELD_OUT_SHARE * len(by_size)))]
     slices["held_out"] = np.isin(slices["subject"], held_out)
     slices["references"] = _references(images, slices, embed, rng)
     slices["guides"] = _guides(images, slices)
-    return Pack(images, slices)
+    return _with_priors(Pack(images, slices), priors)
 
 
-def _anatomy(pixels: Pixels) -> NDArray[np.uint8]:
-    """The run of slices that show tissue, in 8 bits."""
+def _anatomy(stack: CleanStack) -> CleanStack:
+    """The run of slices that show tissue, in whole numbers of 8 bits."""
+    pixels, affine = stack.pixels, stack.affine.copy()
     shown = np.flatnonzero([not is_empty(image) for image in normalised(pixels)])
     run = pixels[shown[0] : shown[-1] + 1] if shown.size else pixels[:0]
-    top = float(np.percentile(pixels, 99.99))
+    affine[:, 3] += shown[:1].sum() * affine[:, 2]
     if pixels.max() > 255 or (pixels % 1).any():
-        run = run * (255 / top)
-    return run.round().clip(0, 255).astype(np.uint8)
+        run = run * np.float32(255 / np.percentile(pixels, 99.99))
+    return replace(stack, pixels=_bytes(run).astype(np.float16), affine=affine)
+
+
+def _bytes(image: Pixels) -> NDArray[np.uint8]:
+    return image.round().clip(0, 255).astype(np.uint8)
+
+
+def _other_exams(stacks: list[CleanStack]) -> list[dict[int, Pixels]]:
+    """For each of one subject's stacks, in the units of 8 bits."""
+    volumes = [volume_of(stack.pixels, stack.affine) for stack in stacks]
+    exams = (other_exam(v, [other for other in volumes if other is not v]) for v in volumes)
+    return [{n: PRIOR_PEAK * image for n, image in exam.items()} for exam in exams]
+
+
+def _with_priors(pack: Pack, exams: list[dict[int, Pixels]]) -> Pack:
+    """Each stack's other exam becomes a stack of its own, at the pack's end."""
+    starts = np.searchsorted(pack.slices["stack"], np.arange(len(exams)))
+    owners = [start + n for start, exam in zip(starts, exams, strict=True) for n in exam]
+    added = pack.slices[owners]
+    added["stack"] += len(exams)
+    added["guides"] = -1
+    pack.slices["prior"][owners] = len(pack.images) + np.arange(len(owners))
+    images = [_bytes(image) for exam in exams for image in exam.values()]
+    return Pack(pack.images + images, np.concatenate([pack.slices, added]))
 
 
 def _references(
@@ -92,9 +126,8 @@ def _references(
         clean = [normalised(images[n].astype(np.float32)) for n in block]
         noisy = [abs(c + QUERY_SIGMA * rng.standard_normal(c.shape, np.float32)) for c in clean]
         allowed = (slices["subject"][block, None] != slices["subject"]) & ~slices["held_out"]
-        ranked = np.argsort(np.where(allowed, -embed(noisy) @ keys.T, np.inf))
         ranks = np.arange(SLICE["references"].shape[0]) % allowed.sum(1, keepdims=True)
-        chosen.append(np.take_along_axis(ranked, ranks, 1))
+        chosen.append(np.take_along_axis(ranked(embed(noisy), keys, allowed), ranks, 1))
     return np.concatenate(chosen)
 
 

@@ -53,13 +53,15 @@ class Recipe:
 
 _SINGLE: Mapping[Lesson, float] = {"alone": 0.8, "estimator": 0.2}
 _ALIGNED: Mapping[Lesson, float] = {"neighbours": 0.22, "guide": 0.09, "both": 0.01}
+_OVERLAID: Mapping[Lesson, float] = {"twin": 0.05, "resliced": 0.04, "prior": 0.06}
 RECIPES = {
     "default": Recipe(
-        lambda: Cstd(PRESETS["default"]), {"alone": 0.5, "estimator": 0.18, **_ALIGNED}
+        lambda: Cstd(PRESETS["default"]),
+        {"alone": 0.42, "estimator": 0.14, **_ALIGNED, **_OVERLAID},
     ),
     "paper": Recipe(
         lambda: Cstd(PRESETS["paper"]),
-        {"reference": 0.7, "alone": 0.15, "estimator": 0.15},
+        {"reference": 0.6, "alone": 0.13, "estimator": 0.15, **_OVERLAID},
         absolute_error,
         adam,
         batch=2,

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from cstd.simulation.sampler import Sampler
-from cstd.training.examples import CROP, Examples
-from cstd.training.losses import estimation_error
+from cstd.training.examples import CROP, Example, Examples
+from cstd.training.losses import estimation_error, matching_error
 from cstd.training.recipes import Lesson, Recipe
 from cstd_denoising.inference.devices import has_bfloat16
-from cstd_denoising.network.denoiser import Denoiser, References
+from cstd_denoising.network.cstd import Cstd, References
+from cstd_denoising.network.denoiser import Denoiser
+from cstd_denoising.network.second_pass import compare
 
 LARGEST_GRADIENT = 5.0
 # The estimator weighs a whole slice at once, so it must meet slices of all sizes.
@@ -30,15 +32,27 @@ def gradients(
         loss = estimation_error(model.estimator(batch.noisy).resized((side, side)), batch)
     else:
         batch = examples.draw(lesson, Sampler(size, seed, examples.device))
-        references = None
-        if batch.reference is not None:
-            references = References.like(batch.reference, batch.told, seed)
-        with torch.autocast(examples.device.type, torch.bfloat16, has_bfloat16(examples.device)):
-            output = model(batch.noisy, batch.told, references, batch.aligned)
-        loss = recipe.loss(output, batch)
+        loss = recipe.loss(_output(model, batch, seed), batch)
+        if lesson == "twin" and isinstance(model, Cstd):
+            loss = loss + matching_error(model.second_pass.extractor, batch)
     moving = [parameter for parameter in model.parameters() if parameter.requires_grad]
     found = torch.autograd.grad(loss, moving, allow_unused=True)
     return {p: gradient for p, gradient in zip(moving, found, strict=True) if gradient is not None}
+
+
+def _output(model: Denoiser, batch: Example, seed: int) -> Tensor:
+    noisy, noise, device = batch.noisy, batch.told, batch.noisy.device
+    half = torch.autocast(device.type, torch.bfloat16, has_bfloat16(device))
+    with half, torch.set_grad_enabled(batch.overlay is None):
+        textures = None
+        if batch.reference is not None and isinstance(model, Cstd):
+            textures = model.textures(noisy, References.like(batch.reference, noise, seed))
+        output: Tensor = model(noisy, noise, textures, batch.aligned)
+    if batch.overlay is not None and isinstance(model, Cstd):
+        comparison = compare(noisy, output, noise, batch.overlay)
+        with half:
+            output = model.second_pass(noisy, output, noise, batch.overlay, comparison)
+    return output
 
 
 def descend(

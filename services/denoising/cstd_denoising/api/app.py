@@ -11,9 +11,8 @@ from cstd_denoising.inference.engine import Engine
 from cstd_denoising.network import weights
 from cstd_denoising.pacs.dicomweb import Pacs
 from cstd_denoising.pipeline import Pipeline
-from cstd_denoising.pretrained import RESNET50, pretrained
 from cstd_denoising.references.cache import Cache
-from cstd_denoising.references.embedder import Embedder
+from cstd_denoising.references.embedder import LazyEmbedder
 from cstd_denoising.references.finder import Finder
 from cstd_denoising.references.retrieval import Retrieval
 from cstd_denoising.settings import Settings
@@ -27,7 +26,7 @@ def create_app(settings: Settings) -> FastAPI:
     model, model_id = weights.load(settings.weights or weights.SHIPPED)
     engine, redis_url = Engine(model, device), _revealed(settings.redis_url)
     finder = Finder(
-        Embedder(pretrained(RESNET50, settings.resnet_dir), device),
+        LazyEmbedder(settings.resnet_dir, device),
         Retrieval(str(settings.retrieval_url), _revealed(settings.retrieval_key) or settings.key),
         Cache(redis_url, settings.cache_seconds) if redis_url else None,
         settings.references,

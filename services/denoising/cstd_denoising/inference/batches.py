@@ -1,27 +1,38 @@
 """Slices to denoise, and the tensors that a batch of them becomes."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
 from cstd_denoising.imaging.intensity import Pixels
 from cstd_denoising.imaging.neighbours import STEPS
 from cstd_denoising.inference.estimates import Estimate
-from cstd_denoising.network.denoiser import MULTIPLE, References
+from cstd_denoising.network.cstd import References
+from cstd_denoising.network.denoiser import MULTIPLE
 from cstd_denoising.network.noise import Noise
 from cstd_denoising.network.planes import AlignedImages
 
-REFERENCE_SIDE = 320  # Larger references are shrunk: matching costs its area times the input's.
+REFERENCE_SIDE = 320  # Beyond it, the paper's matching would cost too much.
 
 
 class Neighbour(NamedTuple):
     pixels: Pixels
     closeness: float
+
+
+class Prior(NamedTuple):
+    """Slices of the patient's other exam, with bright tissue at 1."""
+
+    slices: Sequence[Pixels] | Pixels
+    mapping: NDArray[np.float64] | None = None
+    """As in `Placed`. Without it, each slice is a candidate that its textures must place."""
+    step: float = 0
 
 
 @dataclass(frozen=True)
@@ -34,15 +45,11 @@ class Task:
     neighbours: Sequence[Neighbour | None] = (None,) * len(STEPS)
     """The slices at STEPS."""
     guide: tuple[Pixels, Estimate] | None = None
+    prior: Prior | None = None
 
     @property
     def has_aligned(self) -> bool:
         return bool(self.guide or any(self.neighbours))
-
-    @property
-    def kind(self) -> Hashable:
-        """Tasks of one kind and size can share a batch."""
-        return self.has_aligned, tuple(reference.shape for reference in self.references)
 
 
 @dataclass(frozen=True)

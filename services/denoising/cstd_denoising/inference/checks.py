@@ -55,8 +55,7 @@ def checked(noisy: Tensor, denoised: Tensor, noise: Noise) -> tuple[Tensor, list
     With the floor put back, what was removed should have a mean of 0 and the noise's spread.
     """
     level = noise.level + 1e-6
-    lift = level * (noise.floor.square() - 1).clamp(min=0).sqrt()
-    removed = (noisy - denoised.hypot(lift).where(lift > 0, denoised)) / level * (noisy != 0)
+    removed = (noisy - noise.mean_magnitude(denoised)) / level * (noisy != 0)
     moments = F.avg_pool2d(torch.cat([removed, removed.square()], 1), REGION, ceil_mode=True)
     mean, power = moments.split(1, 1)
     # Correlated noise has fewer independent values in a region.

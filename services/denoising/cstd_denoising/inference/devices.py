@@ -1,5 +1,7 @@
 """What this machine computes with."""
 
+import os
+
 import torch
 
 from cstd_shared.errors import Unavailable
@@ -26,4 +28,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """In hardware. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()
+    if limit.startswith(("SSE", "AVX2")) or limit in ("AVX", "AVX512_CORE", "AVX512_CORE_VNNI"):
+        return False
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

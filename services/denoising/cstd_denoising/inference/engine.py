@@ -1,6 +1,6 @@
 """Runs a denoiser on slices of any size and intensity scale."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import NamedTuple, TypeVar
 
@@ -14,10 +14,14 @@ from cstd_denoising.inference.batches import Batch, Task, padded
 from cstd_denoising.inference.checks import Check, checked
 from cstd_denoising.inference.devices import has_bfloat16
 from cstd_denoising.inference.estimates import Estimate, estimated, pooled
+from cstd_denoising.inference.overlays import best_match
 from cstd_denoising.inference.workers import Workers
+from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import Denoiser
+from cstd_denoising.network.noise import Noise
 
 Some = TypeVar("Some", bound=Task)
+FULL_PRECISION = ("estimator.", "second_pass.extractor.")
 
 
 class Result(NamedTuple):
@@ -33,9 +37,10 @@ class Engine:
     def __init__(self, model: Denoiser, device: torch.device) -> None:
         self._model, self.device, self._half = model.to(device), device, has_bfloat16(device)
         self.workers = Workers(device)
+        self._fuses_textures = isinstance(model, Cstd) and model.extractor is not None
         for name, layer in model.named_modules():
             convolves = isinstance(layer, nn.Conv2d | nn.ConvTranspose2d)
-            if self._half and convolves and not name.startswith("estimator."):
+            if self._half and convolves and not name.startswith(FULL_PRECISION):
                 layer.bfloat16()  # Once, which autocast would do at each call.
 
     def estimate(self, stack: Iterable[Pixels]) -> list[Estimate]:
@@ -60,20 +65,43 @@ class Engine:
         return _arrays(Batch(tasks, self.device).noise().level, tasks[0].image.shape)
 
     def _results(self, tasks: Sequence[Task]) -> list[Result]:
+        def kind(task: Task) -> tuple[bool, Hashable]:
+            shapes = [reference.shape for reference in task.references if self._fuses_textures]
+            return _is_noisy(task), (task.has_aligned, *shapes)
+
         results = []
-        for (noisy, _), run in groupby(tasks, lambda task: (_is_noisy(task), task.kind)):
+        for (noisy, _), run in groupby(tasks, kind):
             alike = list(run)
             results += self._denoised(alike) if noisy else [Result(task.image) for task in alike]
         return results
 
     def _denoised(self, tasks: Sequence[Task]) -> list[Result]:
-        batch = Batch(tasks, self.device)
-        noisy, noise = batch.noisy(), batch.noise()
-        with torch.autocast(self.device.type, torch.bfloat16, self._half):
-            output = self._model(noisy, noise, batch.references(noise), batch.aligned())
+        batch, model, shape = Batch(tasks, self.device), self._model, tasks[0].image.shape
+        noisy, noise, textures = batch.noisy(), batch.noise(), None
+        with self._half_precision():
+            if isinstance(model, Cstd) and model.extractor and (clean := batch.references(noise)):
+                textures = model.textures(noisy, clean)
+            output = model(noisy, noise, textures, batch.aligned())
+        attention: list[Pixels | None] = [None] * len(tasks)
+        priors, quarter = attention.copy(), [(side + 3) // 4 for side in shape]
+        if textures:
+            attention[:] = _arrays(textures.attention, quarter)
+        for n, task in enumerate(tasks):
+            references, one = () if self._fuses_textures else task.references, np.s_[n : n + 1]
+            images = noisy[one], output[one], Noise(*(part[one] for part in noise))
+            if isinstance(model, Cstd) and (
+                match := best_match(model.second_pass, *images, task.prior, references)
+            ):
+                with self._half_precision():
+                    output[one] = model.second_pass(*images, match.overlay, match.comparison)
+                [attention[n]] = _arrays(match.comparison.attention, quarter)
+                priors[n] = _arrays(match.overlay.images, shape)[0] if match.is_prior else None
         output, checks = checked(noisy, output, noise)
-        changes = _arrays(output - noisy, tasks[0].image.shape)
-        return list(map(Result, map(_changed, tasks, changes), checks))
+        pixels = map(_changed, tasks, _arrays(output - noisy, shape))
+        return list(map(Result, pixels, checks, attention, priors))
+
+    def _half_precision(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, self._half)
 
 
 def _changed(task: Task, change: Pixels) -> Pixels:

@@ -1,29 +1,13 @@
 """The interface that CSTD and its baselines share."""
 
-from typing import NamedTuple
-
-import torch
 from torch import Tensor, nn
 
 from cstd_denoising.network.noise import Noise, NoiseEstimator
 from cstd_denoising.network.planes import AlignedImages
+from cstd_denoising.network.unet import Textures
 
 MULTIPLE = 8  # Sides must divide by this: the UNet halves them three times.
 CORRECTIONS = 2
-
-
-class References(NamedTuple):
-    clean: Tensor
-    """Ref, (B, R, 1, H', W'); its size need not be the input's."""
-    noisy: Tensor
-    """Ref + Δ."""
-
-    @classmethod
-    def like(cls, clean: Tensor, noise: Noise, seed: int) -> "References":
-        """Gives Ref the input's noise level and floor. Δ depends on the seed and size alone."""
-        level = noise.level.mean((2, 3), keepdim=True)[..., None]
-        delta = torch.randn(clean.shape[1:], generator=torch.Generator().manual_seed(seed))
-        return cls(clean, clean.hypot(noise.floor[..., None] * level) + level * delta.to(clean))
 
 
 class Denoiser(nn.Module):
@@ -37,11 +21,11 @@ class Denoiser(nn.Module):
         self,
         noisy: Tensor,
         noise: Noise,
-        references: References | None = None,
+        textures: Textures | None = None,
         aligned: AlignedImages | None = None,
     ) -> Tensor:
         """(B, 1, H, W) to the same."""
-        corrections = self.correct(noisy, noise, references, aligned).float()
+        corrections = self.correct(noisy, noise, textures, aligned).float()
         # In units of the noise, so that an image without any comes back as it is.
         return noisy + noise.level * (corrections[:, :1] + noise.floor * corrections[:, 1:])
 
@@ -49,7 +33,7 @@ class Denoiser(nn.Module):
         self,
         noisy: Tensor,
         noise: Noise,
-        references: References | None,
+        textures: Textures | None,
         aligned: AlignedImages | None,
     ) -> Tensor:
         """(B, CORRECTIONS, H, W): one plane against the noise, one against its floor."""

@@ -1,4 +1,4 @@
-"""The texture extractor TE: an image's features at scales 1, 1/2 and 1/4."""
+"""The texture extractor TE: the features by which two images are matched."""
 
 import torch
 from torch import Tensor, nn
@@ -42,15 +42,14 @@ class VggExtractor(nn.Module):
 class SlimExtractor(nn.Module):
     """One convolution a scale. A quarter-scale feature sees about what a 3×3 patch there covers."""
 
-    def __init__(self, channels: tuple[int, int, int]) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        full, half, quarter = channels
-        self.full = nn.Conv2d(1, full, 3, padding=1)
-        self.halve = nn.Conv2d(full, half, 4, stride=2, padding=1)
-        self.quarter = nn.Conv2d(half, quarter, 4, stride=2, padding=1)
+        self.full = nn.Conv2d(1, 4, 3, padding=1)
+        self.halve = nn.Conv2d(4, 16, 4, stride=2, padding=1)
+        self.quarter = nn.Conv2d(16, 32, 4, stride=2, padding=1)
 
-    def forward(self, image: Tensor) -> list[Tensor]:
-        """(B, 1, H, W) to [(B, C1, H, W), (B, C2, H/2, W/2), (B, C3, H/4, W/4)]."""
+    def forward(self, image: Tensor) -> Tensor:
+        """(B, 1, H, W) to (B, 32, H/4, W/4)."""
         full = self.full(4 * (image - 0.4)).contiguous(memory_format=torch.channels_last)
-        half = self.halve(full)
-        return [full, half, self.quarter(half.relu())]
+        quarter: Tensor = self.quarter(self.halve(full).relu())
+        return quarter

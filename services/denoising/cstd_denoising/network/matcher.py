@@ -8,28 +8,21 @@ SCORES_AT_ONCE = {"cpu": 1 << 21, "cuda": 1 << 28}  # The whole matrix would be 
 RUN = 64
 
 
-def match(query: Tensor, keys: Tensor, patch: int, stride: int) -> tuple[Tensor, Tensor]:
+def match(query: Tensor, keys: Tensor, patch: int) -> tuple[Tensor, Tensor]:
     """For each query position, the most similar position in any reference, by cosine.
 
     Takes Q (B, C, h, w) and K (B, R, C, h', w'). Returns the index (B, h, w) into the flattened
-    (R, h', w'), and the cosine S (B, 1, h, w). With a stride of 2 it compares every second row and
-    column of K, and then the positions around the best of those.
+    (R, h', w'), and the cosine S (B, 1, h, w).
     """
     batch, _, height, width = query.shape
     q = _unit_patches(query, patch)
     k = _unit_patches(keys.flatten(0, 1), patch).reshape(batch, -1, q.shape[-1])
     with torch.no_grad():
-        places = torch.arange(k.shape[1], device=k.device).view(-1, *keys.shape[3:])
-        tried = places[:, ::stride, ::stride].flatten()
+        tried = torch.arange(k.shape[1], device=k.device)
         tried = F.pad(tried, (0, -len(tried) % RUN))  # With the first place again.
         rows = max(1, SCORES_AT_ONCE[k.device.type] // (batch * len(tried)))
         columns = k[:, tried].mT.contiguous()
         index = tried[torch.cat([_argmax(b @ columns) for b in q.split(rows, 1)], 1)]
-        if stride > 1:
-            around = F.unfold(F.pad(places[:, None].double(), (1,) * 4, "replicate"), 3).mT
-            near = around.flatten(0, 1).long()[index]
-            best = (_taken(k, near) * q[:, :, None]).sum(-1).argmax(-1, keepdim=True)
-            index = near.gather(-1, best)[..., 0]
     similarity = (q * _taken(k, index[..., None])[:, :, 0]).sum(-1)
     return index.view(batch, height, width), similarity.view(batch, 1, height, width)
 

@@ -25,6 +25,11 @@ class Noise(NamedTuple):
         level = F.interpolate((self.level + 1e-12).log(), tuple(size), mode="bilinear").exp()
         return self._replace(level=level)
 
+    def mean_magnitude(self, signal: Tensor) -> Tensor:
+        """About what the noisy image of this signal shows on average, lifted by the floor."""
+        lift = self.level * (self.floor.square() - 1).clamp(min=0).sqrt()
+        return signal.hypot(lift).where(lift > 0, signal)
+
 
 class Survey(nn.Module):
     """Tells every position what the most telling positions anywhere in the slice show."""

@@ -29,11 +29,11 @@ class AlignedImages(NamedTuple):
 
 def image_planes(noisy: Tensor, noise: Noise) -> Tensor:
     """(B, 1, H, W) and its noise to (B, IMAGE_PLANES, H, W)."""
-    local, level = _local_mean(noisy), noise.level + LEAST_LEVEL
+    local, level = local_mean(noisy), noise.level + LEAST_LEVEL
     floor = noise.floor * level
-    return _stack(
+    return stacked(
         4 * (noisy - 0.4),
-        _compress((noisy - local) / level),
+        compressed((noisy - local) / level),
         2 * (noisy / (2 * level)).tanh() - 1,
         4 * floor.square() / (floor.square() + local.square() + 1e-6) - 1,
         level.log() / 2 + 1.4,
@@ -45,15 +45,16 @@ def image_planes(noisy: Tensor, noise: Noise) -> Tensor:
 def aligned_planes(noisy: Tensor, noise: Noise, aligned: AlignedImages) -> Tensor:
     """(B, ALIGNED_PLANES, H, W). The planes of an image that is missing are 0."""
     level = noise.level + LEAST_LEVEL
-    differences = _compress((aligned.neighbours - noisy) / level) * (aligned.closeness > 0)
+    differences = compressed((aligned.neighbours - noisy) / level) * (aligned.closeness > 0)
     guided, guide_level = aligned.guide_level > 0, aligned.guide_level + 0.01
     detail, fits = torch.zeros_like(noisy), [torch.zeros_like(noisy)] * len(FIT_CELLS)
     if guided.any():
-        detail = _compress((aligned.guide - _local_mean(aligned.guide)) / (guide_level + 0.02))
+        detail = compressed((aligned.guide - local_mean(aligned.guide)) / (guide_level + 0.02))
         fits = [
-            _compress((_fitted(noisy, aligned.guide, level, c) - noisy) / level) for c in FIT_CELLS
+            compressed((guided_filter(noisy, aligned.guide, level, c) - noisy) / level)
+            for c in FIT_CELLS
         ]
-    return _stack(
+    return stacked(
         *differences[:, :2].split(1, 1),
         *aligned.closeness[:, :2].split(1, 1),
         guided * 4 * (aligned.guide - 0.4),
@@ -67,31 +68,31 @@ def aligned_planes(noisy: Tensor, noise: Noise, aligned: AlignedImages) -> Tenso
     )
 
 
-def _fitted(noisy: Tensor, guide: Tensor, level: Tensor, cell: int) -> Tensor:
+def guided_filter(noisy: Tensor, guide: Tensor, level: Tensor, cell: int) -> Tensor:
     """The slice as a local linear function of its guide: the guided filter of He et al. (2013).
 
     Convolutions learn such products slowly. What only the guide shows gets a slope near 0.
     """
     moments = torch.cat([noisy, guide, noisy * guide, guide.square(), level.square()], 1)
-    means = _local_mean(F.avg_pool2d(moments.contiguous(memory_format=torch.channels_last), cell))
+    means = local_mean(F.avg_pool2d(moments.contiguous(memory_format=torch.channels_last), cell))
     y, g, yg, gg, variance = means.split(1, 1)
     slope = (yg - y * g) / (gg - g * g + variance / (3 * cell) ** 2 + 1e-5)
     line = F.interpolate(torch.cat([slope, y - slope * g], 1), noisy.shape[2:], mode="bilinear")
     return line[:, :1] * guide + line[:, 1:]
 
 
-def _local_mean(image: Tensor) -> Tensor:
+def local_mean(image: Tensor) -> Tensor:
     around = F.pad(image, (1, 1, 1, 1), mode="replicate")
     rows = around[:, :, :-2] + around[:, :, 1:-1] + around[:, :, 2:]
     return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
 
 
-def _compress(x: Tensor) -> Tensor:
+def compressed(x: Tensor) -> Tensor:
     """Linear at the size of noise, and bounded at the size of edges."""
     return x * (1 + x.square() / 16).rsqrt()
 
 
-def _stack(*planes: Tensor) -> Tensor:
+def stacked(*planes: Tensor) -> Tensor:
     device = planes[0].device.type
     if torch.is_autocast_enabled(device):  # Narrowed first, there is half as much to move.
         planes = tuple(plane.to(torch.get_autocast_dtype(device)) for plane in planes)

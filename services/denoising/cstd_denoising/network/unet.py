@@ -34,15 +34,15 @@ class UNet(nn.Module):
             nn.ConvTranspose2d(b, a, 2, stride=2, bias=False) for a, b in steps
         )
         self.fusions = nn.ModuleList(
-            Fusion(widths[n], preset.textures[n], preset.fusion_kernel, EXCITE_TILE >> n)
-            for n in range(3)
+            Fusion(widths[n], channels, kernel=3, tile=EXCITE_TILE >> n)
+            for n, channels in enumerate(preset.textures or ())
         )
         self.decoders = nn.ModuleList(map(stage, widths[:3], blocks))
         self.last = nn.Conv2d(widths[0], outputs, 3, padding=1, bias=False)
         nn.init.zeros_(self.last.weight)
-        self.aligned = AlignedBranch(
-            ALIGNED_PLANES, widths[1], stage(widths[1], preset.aligned_blocks)
-        )
+        if preset.aligned_blocks:
+            compare = stage(widths[1], preset.aligned_blocks)
+            self.aligned = AlignedBranch(ALIGNED_PLANES, widths[1], compare)
 
     def forward(self, x: Tensor, textures: Textures | None, aligned: Tensor | None) -> Tensor:
         """(B, widths[0], H, W) to (B, outputs, H, W), for H and W that divide by 8.

@@ -42,14 +42,23 @@ def load(path: Path, models: Mapping[str, Callable[[], Denoiser]] = SERVED) -> t
         known = ", ".join(models)
         raise InvalidInput("bad_weights", f"{path} is not format {FORMAT} weights of: {known}.")
     model, tensors = models[name](), load_file(path)
-    model.load_state_dict(_from_format_3(tensors) if metadata["format"] == "3" else tensors)
+    if isinstance(model, Cstd) and "second_pass.fusion.conv.weight" not in tensors:
+        tensors = _from_format_3(tensors, model)
+    model.load_state_dict(tensors)
     model.eval().to(memory_format=torch.channels_last)
     return model, f"cstd-{name}-{hashlib.sha256(path.read_bytes()).hexdigest()[:12]}"
 
 
-def _from_format_3(stored: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The same function: the planes that format 3 lacks get no weight."""
-    tensors = {key.replace("own.", "aligned."): tensor for key, tensor in stored.items()}
-    for key in tensors.keys() & {"first_aligned.weight", "unet.aligned.first.weight"}:
+def _from_format_3(stored: dict[str, Tensor], model: Cstd) -> dict[str, Tensor]:
+    """The first pass computes what it did, since the planes that it lacked get no weight.
+
+    The second pass depends on no first one in particular, so the shipped one serves. In the
+    default preset it takes the place of the decoder's fusions.
+    """
+    replaced = () if model.extractor else ("extractor.", "unet.fusions.")
+    tensors = {
+        k.replace("own.", "aligned."): t for k, t in stored.items() if not k.startswith(replaced)
+    }
+    for key in ("first_aligned.weight", "unet.aligned.first.weight"):
         tensors[key] = F.pad(tensors[key], (0, 0, 0, 0, 0, ALIGNED_PLANES - tensors[key].shape[1]))
-    return tensors
+    return tensors | {k: t for k, t in load_file(SHIPPED).items() if k.startswith("second_pass.")}

@@ -12,7 +12,7 @@ from cstd_denoising.imaging.intensity import Pixels
 from cstd_denoising.metrics import Timing
 from cstd_denoising.options import Options
 from cstd_denoising.references.cache import Cache, cache_key
-from cstd_denoising.references.embedder import BATCH, Embedder
+from cstd_denoising.references.embedder import BATCH, Embedder, LazyEmbedder
 from cstd_denoising.references.retrieval import Retrieval
 from cstd_denoising.reports import RetrievalStatus
 from cstd_shared import schemas
@@ -20,6 +20,7 @@ from cstd_shared.errors import Conflict, Unavailable
 from cstd_shared.logs import log
 
 SLAB = 5.0  # Millimetres. Slices this close look alike to the embedder, and share one search.
+PRIOR_CANDIDATES = 3  # Unlike strangers, the next few are worth a closer look.
 SERIES = Counter("cstd_series", "Series, by whether they had references or why not.", ["retrieval"])
 
 
@@ -33,33 +34,52 @@ class Chosen:
         return [self.pictures[id_].pixels() for id_ in self.ids.get(frame, [])]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Finder:
-    embedder: Embedder
+    load_embedder: LazyEmbedder
     retrieval: Retrieval
     cache: Cache | None
     count: int
     worker: Executor
+    _was_filled: bool = False
+    """At the last search. While it is, to ask before embedding would only cost time."""
+
+    @property
+    def embedder(self) -> Embedder:
+        return self.load_embedder()
 
     def choose(self, stacks: Sequence[Stack], options: Options, timing: Timing) -> Chosen:
         """For all of a series or for none of it, so that its slices are treated alike."""
-        chosen = self._choose(stacks, options, timing)
-        SERIES.labels(chosen.status).inc()
-        return chosen
-
-    def _choose(self, stacks: Sequence[Stack], options: Options, timing: Timing) -> Chosen:
-        if options.reference == "none" or options.output == "noise":
-            return Chosen("off")
-        if options.reference != "auto":
+        if options.reference == "none" or options.output == "noise" or not stacks:
+            chosen = Chosen("off")
+        elif options.reference == "auto":
+            slabs = [slab for stack in stacks for slab in stack.slabs(SLAB)]
+            chosen = self._nearest(slabs, options, timing, own=False)
+        else:
             ids = options.reference.split(",")
             with timing("retrieve"):
                 pictures = {id_: self.retrieval.picture(id_) for id_ in ids}
-            return Chosen("used", {f: ids for stack in stacks for f in stack.frames}, pictures)
-        slabs = [slab for stack in stacks for slab in stack.slabs(SLAB)]
+            chosen = Chosen("used", {f: ids for stack in stacks for f in stack.frames}, pictures)
+        SERIES.labels(chosen.status).inc()
+        return chosen
+
+    def choose_prior(self, frames: Sequence[Frame], options: Options, timing: Timing) -> Chosen:
+        """The nearest among the slices that the library has of this same subject."""
+        if not (options.subject or frames[0].scan.subject):
+            return Chosen("empty")
+        return self._nearest([[frame] for frame in frames], options, timing, own=True)
+
+    def _nearest(
+        self, slabs: list[list[Frame]], options: Options, timing: Timing, *, own: bool
+    ) -> Chosen:
         middles = [slab[len(slab) // 2] for slab in slabs]
+        subject, count = options.subject or middles[0].scan.subject, self.count
         try:
-            subject = options.subject or middles[0].scan.subject
-            found = self.search(middles, subject, self.count, timing, with_pictures=True)
+            with timing("retrieve"):
+                if not self._was_filled and self.retrieval.is_empty():
+                    return Chosen("empty")
+            count = PRIOR_CANDIDATES if own else count
+            found = self.search(middles, subject, count, timing, with_pictures=True, own=own)
         except (Unavailable, Conflict) as error:
             log.warning("No references: %s", error)
             if options.require_retrieval:
@@ -77,8 +97,9 @@ class Finder:
         timing: Timing,
         *,
         with_pictures: bool,
+        own: bool = False,
     ) -> schemas.Found:
-        """The frames are one subject's, whose own slices are left out."""
+        """The frames are one subject's, whose `own` slices alone are searched, or else left out."""
         found = schemas.Found(hits=[])
         for start in range(0, len(frames), BATCH):
             with timing("embed"):
@@ -87,11 +108,13 @@ class Finder:
                 embedder=self.embedder.id,
                 vectors=vectors,
                 count=count,
-                not_subject=subject,
+                subject=subject if own else None,
+                not_subject=None if own else subject,
                 with_pictures=with_pictures,
             )
             with timing("retrieve"):
                 more = self.retrieval.search(search)
+            self._was_filled = not more.library_is_empty
             found.hits += more.hits
             found.pictures |= more.pictures
         return found

@@ -1,7 +1,6 @@
 """ResNet50 (He et al. 2016) for inference, from torchvision's weights.
 
-At 64 pixels, torchvision's own module spends half of its time laying its kernels out anew, and to
-import it takes a third of the service's start.
+To import torchvision would take a third of the service's start.
 """
 
 from collections.abc import Mapping
@@ -22,22 +21,13 @@ class Convolution:
         mean, variance, gain, shift = (
             weights[f"{norm}.{key}"] for key in ("running_mean", "running_var", "weight", "bias")
         )
-        self._kernel: Tensor
-        self._kernel, self._bias = fuse_conv_bn_weights(
+        kernel, self._bias = fuse_conv_bn_weights(
             weights[f"{conv}.weight"], None, mean, variance, 1e-5, gain, shift
         )
-        self._padding, self._stride = [self._kernel.shape[2] // 2] * 2, [stride] * 2
+        self._kernel, self._stride = kernel.contiguous(memory_format=torch.channels_last), stride
 
     def __call__(self, x: Tensor) -> Tensor:
-        if x.is_cuda or not torch.backends.mkldnn.is_available():
-            return F.conv2d(x, self._kernel, self._bias, self._stride, self._padding)
-        onednn, layout = torch.ops.mkldnn, (self._padding, self._stride, [1, 1], 1)
-        if not self._kernel.is_mkldnn:
-            self._kernel = onednn._reorder_convolution_weight(self._kernel, *layout, x.shape)
-        y: Tensor = onednn._convolution_pointwise(
-            x, self._kernel, self._bias, *layout, "none", [], ""
-        )
-        return y
+        return F.conv2d(x, self._kernel, self._bias, self._stride, self._kernel.shape[2] // 2)
 
 
 class Bottleneck:
@@ -58,8 +48,6 @@ class Bottleneck:
 
 
 class ResNet50:
-    """Its kernels stay in the layout that suits the first input, so keep to that size."""
-
     def __init__(self, weights: Weights) -> None:
         self._stem = Convolution(weights, "conv1", "bn1", stride=2)
         self._blocks = [
