@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
+from cstd.evaluation import metrics
 from cstd.simulation.scanner import Protocol, simulate
 from cstd.training.prepare import CleanStack
-from cstd_denoising.imaging.intensity import Pixels, normalised
+from cstd_denoising.imaging.intensity import Pixels, normalised, peak
 from cstd_denoising.imaging.masks import Mask, body_mask, tissue
 from cstd_shared.codes import RequestCode
 
@@ -46,6 +47,9 @@ class Case:
     """The true noise, which the classical peers are told and the networks are not."""
     floor: float
 
+    def psnr(self, image: Pixels) -> float:
+        return metrics.psnr(image, self.truth, self.head)
+
 
 Method = Callable[[Case], Pixels]
 
@@ -64,6 +68,18 @@ def central(pixels: Pixels, count: int) -> slice:
     fullest = int(tissue(normalised(pixels)).sum((1, 2)).argmax())
     first = min(max(fullest - count // 2, 0), max(len(pixels) - count, 0))
     return slice(first, first + count)
+
+
+def scanned(stack: CleanStack, change: Pixels | float = 0, seed: int = 0) -> Case:
+    """A stack with bright tissue at 1, under Rician noise that is the same for any `change`."""
+    head = np.stack([body_mask(image) for image in stack.pixels])
+    truth = (stack.pixels + change).astype(np.float32)
+    scan = simulate(truth, RICIAN, seed)
+    return Case(stack.subject, scan.noisy, truth, head, float(RICIAN.sigma), scan.floor)
+
+
+def at_unit_peak(stack: CleanStack) -> CleanStack:
+    return replace(stack, pixels=stack.pixels / np.float32(peak(stack.pixels)))
 
 
 def slices_of(stacks: Iterable[CleanStack]) -> list[Slice]:

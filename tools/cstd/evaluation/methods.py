@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 from safetensors import safe_open
 
+from cstd.evaluation import peers
 from cstd.evaluation.cases import Case, Method
 from cstd.evaluation.ranking import MemoryLibrary
 from cstd.evaluation.tid import tid
@@ -18,7 +18,6 @@ from cstd_denoising.inference.devices import choose_device
 from cstd_denoising.inference.engine import Engine
 from cstd_denoising.network import weights
 from cstd_denoising.network.cstd import Cstd
-from cstd_shared.errors import Unavailable
 
 TID_REFERENCES = 4
 
@@ -54,16 +53,11 @@ def classical(library: MemoryLibrary | None, *, with_bm3d: bool) -> dict[str, Me
 
 
 def bm3d(case: Case) -> Pixels:
-    """BM4D for a volume. Their licence is for non-commercial use, so users install them."""
-    if not find_spec("bm3d"):
-        raise Unavailable("no_bm3d", "BM3D is for non-commercial use only: pip install bm3d.")
-    if case.noisy.ndim == 3:
-        from bm4d import bm4d
+    return _unbiased(peers.bm3d(case.noisy, case.sigma), case)
 
-        return _unbiased(bm4d(case.noisy, case.sigma), case)
-    from bm3d import bm3d as collaborative_filter
 
-    return _unbiased(collaborative_filter(case.noisy, case.sigma), case)
+def bm4d(case: Case) -> Pixels:
+    return _unbiased(peers.bm4d(case.noisy, case.sigma), case)
 
 
 def _tid(library: MemoryLibrary, case: Case) -> Pixels:

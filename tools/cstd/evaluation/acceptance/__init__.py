@@ -1,0 +1,1 @@
+"""A site's acceptance test: repeated scans from its own scanner judge the service."""

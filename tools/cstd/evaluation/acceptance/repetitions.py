@@ -1,0 +1,154 @@
+"""Reads the repetitions of one scan from files, folders, or the volumes of one series."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cstd.evaluation.paths import matches
+from cstd.export.folders import UNBOUNDED, files_in
+from cstd_denoising.formats.codes import FileCode
+from cstd_denoising.formats.dicom.scan import DicomScan
+from cstd_denoising.formats.reading import read_series
+from cstd_denoising.formats.scan import Frame, Scan
+from cstd_denoising.formats.series import group
+from cstd_denoising.formats.stacks import Stack
+from cstd_denoising.imaging.intensity import Pixels
+from cstd_shared.codes import RequestCode
+from cstd_shared.errors import CstdError, InvalidInput
+
+SAME_SIZE = 0.01  # Relative.
+_invalid = RequestCode.INVALID_REQUEST.error
+
+
+@dataclass(frozen=True)
+class Repetition:
+    label: str
+    pixels: Pixels
+    """(volumes, slices, H, W), upright, with the volumes in the order of acquisition."""
+    voxel: NDArray[np.float64] | None
+    """Millimetres to the next column, row and slice, where the files say."""
+    subject: str | None = None
+    is_diffusion: bool = False
+    has_echoes: bool = False
+
+    def split(self, runs: int) -> list["Repetition"]:
+        size, rest = divmod(len(self.pixels), runs)
+        if rest:
+            raise _invalid(f"{self.label} has {len(self.pixels)} volumes, not {runs} equal runs.")
+        part = "run" if size > 1 else "volume"
+        return [
+            replace(self, label=f"{self.label}, {part} {n}", pixels=pixels)
+            for n, pixels in enumerate(np.split(self.pixels, runs), 1)
+        ]
+
+
+def read_repetitions(patterns: Sequence[str], runs: int | None, *, force: bool) -> list[Repetition]:
+    """Each series is `runs` repetitions: by default one, or all volumes of a lone series."""
+    found = [series for pattern in patterns for series in _named_by(pattern, force)]
+    if runs is None and len(found) == 1:
+        if found[0].is_diffusion:
+            raise _invalid(
+                "The volumes of a diffusion series do not repeat each other. Give a second "
+                "series, or say with --runs how many times this one runs through its protocol."
+            )
+        runs = len(found[0].pixels)
+    repetitions = [run for one in found for run in (one.split(runs) if runs else [one])]
+    _check(repetitions)
+    return repetitions
+
+
+def _check(repetitions: list[Repetition]) -> None:
+    first, *others = repetitions
+    if not others:
+        raise _invalid("One scan cannot judge itself. Give two or more repetitions.")
+    for other in others:
+        sizes = [np.ones(3) if one.voxel is None else one.voxel for one in (first, other)]
+        if other.pixels.shape != first.pixels.shape or not np.allclose(*sizes, rtol=SAME_SIZE):
+            raise _invalid(
+                f"Repetitions have one matrix and voxel size, but {first.label} is "
+                f"{describe(first)} and {other.label} is {describe(other)}."
+            )
+    for one, other in combinations(repetitions, 2):
+        if np.array_equal(one.pixels, other.pixels):
+            raise _invalid(f"{one.label} and {other.label} are copies, not two acquisitions.")
+
+
+def describe(repetition: Repetition) -> str:
+    volumes, slices, rows, columns = repetition.pixels.shape
+    text = f"{columns}×{rows}×{slices} voxels"
+    if repetition.voxel is not None:
+        sides = repetition.voxel[: 2 + (slices > 1)]
+        text += f" of {'×'.join(f'{side:.3g}' for side in sides)} mm"
+    return text + f" in {volumes} volumes" * (volumes > 1)
+
+
+def _named_by(pattern: str, force: bool) -> list[Repetition]:
+    passed_over: list[CstdError] = []
+    found = [one for path in matches(pattern) for one in _series_in(path, passed_over, force)]
+    if not found:
+        cause = "".join(f" {error}" for error in passed_over[:1])
+        raise FileCode.EMPTY.error(f"There is no MR image to denoise in {pattern}.{cause}")
+    kinds = {(one.voxel is None, one.pixels.shape) for one in found}
+    if len(found) > 1 and kinds == {(True, (1, 1, *found[0].pixels.shape[2:]))}:
+        slices = np.concatenate([one.pixels for one in found], 1)  # Such as a folder of PNG.
+        return [Repetition(Path(pattern).name, slices, None)]
+    return found
+
+
+def _series_in(path: Path, passed_over: list[CstdError], force: bool) -> Iterator[Repetition]:
+    with ExitStack() as open_files:
+        for series in group(files_in(path, open_files), UNBOUNDED):
+            scans, rejected = read_series(series.members, UNBOUNDED, force=force)
+            for member, error in rejected.items():
+                if isinstance(error, InvalidInput) and error.code != str(FileCode.EMPTY):
+                    raise InvalidInput(error.code, f"{member.name}: {error}")
+            passed_over += rejected.values()
+            if scans:
+                file = path / series.members[0].name if path.is_dir() else path
+                name = (file if len(series.members) == 1 else file.parent).name
+                yield _repetition(name, list(scans.values()), _has_b_values(file))
+
+
+def _has_b_values(file: Path) -> bool:
+    return file.with_name(file.name.removesuffix(".gz")).with_suffix(".bval").is_file()
+
+
+def _repetition(name: str, scans: list[Scan], has_b_values: bool) -> Repetition:
+    frames = [frame for scan in sorted(scans, key=_instance_number) for frame in scan.frames]
+    label = f"{name} ({scans[0].description})" if scans[0].description else name
+    if any(frame.geometry is None for frame in frames):
+        places, voxel = np.arange(len(frames)), None
+    else:
+        places, voxel = _places(label, frames)
+    if len({frame.shape for frame in frames}) > 1 or np.ptp(np.bincount(places)):
+        raise _invalid(f"{label} lacks slices in some volumes, or has slices of several sizes.")
+    order = places.argsort(stable=True).reshape(places.max() + 1, -1).T
+    return Repetition(
+        label,
+        np.array([[frames[n].pixels() for n in volume] for volume in order]),
+        voxel,
+        scans[0].subject,
+        has_b_values or any(scan.is_diffusion for scan in scans),
+        len({frame.layout.echo for frame in frames}) > 1,
+    )
+
+
+def _instance_number(scan: Scan) -> int:
+    """File names say nothing about the order of acquisition."""
+    return int(scan.dataset.get("InstanceNumber") or 0) if isinstance(scan, DicomScan) else 0
+
+
+def _places(label: str, frames: list[Frame]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Each frame's slice number, and the voxel's size."""
+    stack = Stack(frames)
+    normal_and_steps, pixel = stack.axes, np.linalg.norm(stack.axes[:0:-1], axis=1)
+    if not np.allclose(stack.geometries[:, 1:], normal_and_steps[1:], atol=0.05 * pixel.min()):
+        raise _invalid(f"The slices of {label} are not parallel.")
+    heights, places = np.unique(stack.coordinates[:, 0].round(2), return_inverse=True)
+    spacing = np.median(np.diff(heights)) if len(heights) > 1 else pixel.max()
+    return places, np.append(pixel, spacing)
