@@ -46,7 +46,7 @@ def test_an_export_is_denoised_as_users_have_it_and_resumes(cstd, tmp_path):
     entries = json.loads(cstd("denoise", "export", "-o", "export/out", "--json").stdout)["entries"]
     denoised = {entry["name"]: entry for entry in entries if entry["status"] == "denoised"}
     assert set(denoised) == {*images, "more.zip/x"}
-    assert len(entries) == len(denoised) + len(strays)
+    assert {entry["name"] for entry in entries if entry["status"] == "passed_over"} == set(strays)
     assert denoised["elsewhere/3"]["drew_on"] == ["neighbours"]
 
     out = tmp_path / "export/out"

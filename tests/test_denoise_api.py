@@ -153,6 +153,21 @@ def test_the_report_accounts_for_every_file(http):
     assert entries["a/1"]["result_uid"] == parsed(results["a/1"]).SOPInstanceUID
 
 
+def test_sidecars_in_an_archive_speak_for_their_images(http):
+    image = as_nifti(NOISY[None], np.eye(4))
+    files = {"a.json": b'{"Units": "rad"}', "a.nii": image, "report.json": image}
+    entries, results = results_of(http, files)
+    assert [entries[name]["code"] for name in ("a.json", "a.nii")] == ["sidecar", "not_magnitude"]
+    assert list(results) == ["duplicate-1/report.json"]
+
+
+def test_nan_outside_stays_and_the_rest_is_denoised(client):
+    head = CLEAN > 0.05
+    result = loaded(client.denoise(npy(np.where(head, NOISY, np.nan))).content)
+    assert np.array_equal(np.isnan(result), ~head)
+    assert error(result[head], CLEAN[head]) < error(NOISY[head], CLEAN[head])
+
+
 def test_multipart_is_answered_in_kind_and_order_does_not_matter(http):
     files = series(noisy_slices(4))
     answer = http.post("/v1/denoise", content=multipart(files[::-1]))

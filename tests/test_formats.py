@@ -6,6 +6,7 @@ import weakref
 import zipfile
 from contextlib import suppress
 from itertools import permutations
+from pathlib import Path
 
 import h5py
 import nibabel
@@ -140,7 +141,7 @@ def test_nifti_keeps_its_scaling_geometry_and_extensions(kind):
     scan = scan_of(gzip.compress(source.to_bytes()))
     stacks = arrange(scan.frames)
     assert [len(stack.frames) for stack in stacks] == [24, 24]
-    assert stacks[0].neighbours(0)[1].distance == pytest.approx(2)
+    assert stacks[0].neighbours(0)[1].closeness == pytest.approx(1 / 2)
     stored = scan.stored.copy("K")
     for frame in scan.frames:
         frame.write(frame.pixels() / 2 + 20, stored)
@@ -151,6 +152,88 @@ def test_nifti_keeps_its_scaling_geometry_and_extensions(kind):
     assert result.header.extensions[0].get_content() == b"kept"
     with pytest.raises(PassedOver, match="already"):
         scan_of(content)
+
+
+@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize(
+    ("slices", "voxel", "stated"),
+    [
+        (5, (1, 1.3, 1), False),
+        (5, (1, 3, 1), False),
+        (18, (1, 1.3, 1), False),
+        (60, (1, 1, 3), False),
+        (60, (1, 1.3, 1), True),
+    ],
+)
+def test_slices_are_found_along_any_axis(axis, slices, voxel, stated):
+    order = np.roll(range(3), axis + 1)
+    image = nifti(np.zeros(np.array([64, 56, slices])[order], "u1"), np.array(voxel)[order])
+    image.header.set_dim_info(slice=axis if stated else None)
+    frames = scan_of(image.to_bytes()).frames
+    assert (len(frames), sorted(frames[0].shape)) == (slices, [56, 64])
+
+
+def test_a_qfac_of_0_means_1():
+    image = nifti(voxel=(1, 1, 3))
+    image.set_qform(image.affine, 1)
+    image.set_sform(None, 0)
+    content = image.to_bytes()
+    ours, theirs = (scan_of(c).frames[5] for c in (content, content[:76] + bytes(4) + content[80:]))
+    assert np.array_equal(ours.geometry, theirs.geometry)
+
+
+def test_descrip_names_the_model_and_cuts_no_field_in_two():
+    image = nifti()
+    image.header["descrip"] = "TE=2.3;Time=123456.000;phase=1"
+    scan = scan_of(image.to_bytes())
+    made = DERIVATION._replace(model="cstd-default-0a1b2c3d4e5f", strength=0.75)
+    descrip = nibabel.Nifti1Image.from_bytes(scan.encode(scan.stored, made)).header["descrip"]
+    assert (
+        descrip == b"TE=2.3;Time=123456.000;CSTD denoised cstd-default-0a1b2c3d4e5f strength=0.75"
+    )
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Pair, nibabel.Nifti2Pair, nibabel.Spm2AnalyzeImage])
+@pytest.mark.parametrize("zipping", ["", ".gz"])
+def test_a_pair_is_read_and_written_as_two_files(kind, zipping, tmp_path):
+    source = nifti(VOLUME * 0.37, (1, 3, 1), kind)
+    source.set_data_dtype("i2")
+    source.to_filename(tmp_path / f"a.img{zipping}")
+    [found] = group([Member(str(p), p.read_bytes) for p in sorted(tmp_path.iterdir())], Limits())
+    scans, _ = read_series(found.members, Limits())
+    for member, scan in scans.items():
+        stored = scan.stored.copy("K")
+        for frame in scan.frames:
+            frame.write(frame.pixels() / 2, stored)
+        Path(member.name).write_bytes(scan.encode(stored, DERIVATION))
+    assert [len(scan.frames) for scan in scans.values()] == [22, 0]
+    result = nibabel.load(tmp_path / f"a.hdr{zipping}")
+    assert np.allclose(result.get_fdata(), source.get_fdata() / 2, atol=0.02)
+    assert b"CSTD" in result.header["descrip"].item()
+
+
+@pytest.mark.parametrize(
+    ("shape", "plane"),
+    [
+        ((20, 64, 48), (64, 48)),
+        ((64, 48, 20), (64, 48)),
+        ((64, 20, 48), (64, 48)),
+        ((64, 48, 5), (64, 48)),
+        ((64, 48, 5, 1), (64, 48)),
+        ((32, 32, 90), (32, 32)),
+        ((90, 32, 32), (32, 32)),
+        ((64, 48, 20, 30), (64, 48)),
+        ((30, 20, 64, 48), (64, 48)),
+    ],
+)
+def test_an_array_is_sliced_in_numpys_order_or_in_nibabels(shape, plane):
+    assert {frame.shape for frame in scan_of(npy(np.zeros(shape, "f2"))).frames} == {plane}
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_where_the_shape_does_not_tell_the_slices_are_what_differs_most(axis):
+    slices = [brain(level, (48, 44)) for level in np.random.default_rng(0).integers(40, 130, 40)]
+    assert np.array_equal(scan_of(npy(np.stack(slices, axis))).frames[7].pixels(), slices[7])
 
 
 @pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA", "P"])
@@ -189,7 +272,10 @@ def test_fastmri_files_give_their_images_and_patient():
         (npy(brain().astype(complex)), PassedOver, "not_magnitude"),
         (npy(np.array([{}] * 3)), PassedOver, "not_magnitude"),
         (npy(np.zeros(500)), InvalidInput, "not_an_image"),
-        (npy(np.zeros((64, 64, 3))), InvalidInput, "too_small"),
+        (npy(np.zeros((64, 8, 8))), InvalidInput, "too_small"),
+        (npy(np.zeros((64, 64, 3), np.uint8)), InvalidInput, "ambiguous_axes"),
+        (npy(np.zeros((20, 22, 24, 26))), InvalidInput, "ambiguous_axes"),
+        (nibabel.Nifti1Pair(VOLUME, None).header.binaryblock, InvalidInput, "half_a_pair"),
         (png(np.dstack([GREY, GREY, 0 * GREY])), PassedOver, "colour"),
         (h5(kspace=VOLUME), UnsupportedFormat, "unsupported_format"),
         (
@@ -262,7 +348,7 @@ def test_nan_is_outside_and_stays_where_it_was():
 
 
 @pytest.mark.parametrize("how", [{"boundary": "x" * 73, "tail": b""}, {"lead": b"\r\n"}])
-def test_multipart_is_read_as_clients_send_it_and_refused_when_layout(how):
+def test_multipart_is_read_as_clients_send_it_and_refused_when_cut(how):
     body = multipart(SAMPLES[:3], **how)
     assert [member.read() for member in unpack(io.BytesIO(body), Limits())[1]] == SAMPLES[:3]
     for end in (-8, len(body) // 2):
@@ -271,9 +357,11 @@ def test_multipart_is_read_as_clients_send_it_and_refused_when_layout(how):
 
 
 def test_names_in_an_archive_stay_inside_and_apart():
-    names = ["../../a", "/a", "A", "C:\\x\\..\\b"]
+    names = ["../../a", "/a", "A", "C:\\x\\..\\b", "Report.json"]
     _, members = unpack(io.BytesIO(zipped(dict.fromkeys(names, b""))), Limits())
-    assert [member.name for member in members] == ["a", "1/a", "2/A", "C_/x/b"]
+    assert [member.name for member in members] == [
+        *("a", "duplicate-1/a", "duplicate-2/A", "C_/x/b", "duplicate-1/Report.json")
+    ]
 
 
 @given(st.randoms(use_true_random=False))
@@ -294,8 +382,8 @@ def test_stacks_keep_echoes_and_times_apart_in_any_order(random):
     assert len(stacks) == len(kinds)
     for stack in stacks:
         assert [frame.scan.dataset.InstanceNumber for frame in stack.frames] == [1, 2, 5]
-        distances = [[n and n.distance for n in stack.neighbours(k)] for k in range(3)]
-        assert distances == [[None, 2, None, None], [2, None, None, None], [None] * 4]
+        near = [[n.closeness for n in stack.neighbours(k) if n] for k in range(3)]
+        assert near == [[1 / 2], [1 / 2], []]
 
 
 def test_repeats_that_the_header_does_not_tell_apart_stand_alone():

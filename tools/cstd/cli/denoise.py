@@ -9,14 +9,17 @@ import typer
 
 from cstd.cli.terminal import DataDir, Json, Url, progress
 from cstd_denoising.formats.codes import FileCode
-from cstd_shared.errors import Conflict
 
 if TYPE_CHECKING:
     from cstd_denoising.reports import Report
 
+MOST_NAMED = 20
+
 
 def denoise(
-    source: Annotated[Path, typer.Argument(exists=True, help="A file, folder, zip or tar.")],
+    source: Annotated[
+        Path, typer.Argument(exists=True, help="A file, folder, BIDS data set, zip or tar.")
+    ],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="A file for one file, else a folder.")
     ],
@@ -58,8 +61,13 @@ def denoise(
 ) -> None:
     """Denoise a file or a whole export. Run it again to resume."""
     from cstd.client import connect
-    from cstd.export.batch import denoise_export, denoise_file, with_guide
+    from cstd.export import bids
+    from cstd.export.batch import Batch, denoise_export
     from cstd.export.folders import files_in, is_plain_file
+    from cstd.export.sending import Job
+    from cstd.export.single import denoise_file
+    from cstd.export.writing import in_the_way
+    from cstd_denoising.formats.containers import with_distinct_names
     from cstd_denoising.options import Options
 
     options = Options(
@@ -79,39 +87,50 @@ def denoise(
     if exam and not exam.exists():
         raise typer.BadParameter(f"Path '{exam}' does not exist.", param_hint="--prior")
     if output.exists() and any(output.samefile(path) for path in (source, guide, exam) if path):
-        raise Conflict("in_the_way", "The output would overwrite its source.")
+        raise in_the_way("The output would overwrite its source.")
     if preview and preview.resolve() == output.resolve():
-        raise Conflict("in_the_way", "The preview would overwrite the output.")
+        raise in_the_way("The preview would overwrite the output.")
+    is_bids = bids.is_dataset(source) and not noise_map
     with ExitStack() as stack:
-        members, guides, priors = (
-            files_in(path, stack, output) if path else [] for path in (source, guide, exam)
-        )
-        for path, files in ((source, members), (guide, guides), (exam, priors)):
-            if path and not files:
-                raise FileCode.EMPTY.error(f"{path} holds no file.")
-        options, guides = with_guide(options, guides)
-        options, priors = with_guide(options, priors, "prior")
-        helping = guides + priors
+        members = bids.files_of(source, output) if is_bids else files_in(source, stack, output)
+        members = with_distinct_names(members)
+        if not members:
+            raise FileCode.EMPTY.error(f"{source} holds no file.")
+        job = Job(options)
+        job = job.helped_by("guide", files_in(guide, stack, output)) if guide else job
+        job = job.helped_by("prior", files_in(exam, stack, output)) if exam else job
         client = stack.enter_context(connect(url, data_dir))
         if is_plain_file(source) and not output.is_dir():
-            report = denoise_file(client, members[0], helping, output, options)
+            report = denoise_file(client, members, output, job)
         else:
+            run = bids.denoise_dataset if is_bids else denoise_export
+            batch = Batch(client, source, output, job)
             with progress("Denoising", len(members), "file") as advance:
-                report = denoise_export(client, members, helping, output, options, advance)
+                report = run(batch, members, advance)
         if preview:
             from cstd.cli.preview import write_preview
 
-            write_preview(client, members, helping, options, preview)
+            written = {entry.name for entry in report.entries if entry.output}
+            write_preview(client, [m for m in members if m.name in written], job, preview)
+    refused = [entry for entry in report.entries if entry.status == "refused"]
+    for entry in refused[:MOST_NAMED]:
+        typer.echo(f"cstd: {entry.name!r} was refused. {entry.detail}", err=True)
     typer.echo(report.model_dump_json(indent=1) if as_json else _summary(report))
-    statuses = {entry.status for entry in report.entries}
-    raise typer.Exit("refused" in statuses or "denoised" not in statuses)
+    raise typer.Exit(bool(refused) or all(entry.status != "denoised" for entry in report.entries))
 
 
 def _summary(report: "Report") -> str:
     counts: Counter[str] = Counter()
     for entry in report.entries:
-        if entry.status != "denoised":
-            counts[f"{entry.status.replace('_', ' ')} ({entry.code}): {entry.detail}"] += 1
+        if entry.status in ("guide", "prior"):
+            counts[f"used as the {entry.status}"] += 1
+        elif entry.status != "denoised":
+            status = "carried over" if entry.output else entry.status.replace("_", " ")
+            counts[f"{status} ({entry.code}): {entry.detail}"] += 1
+        elif entry.prior == "used":
+            counts["denoised with a prior"] += 1
+        elif entry.prior:
+            counts[f"denoised without a prior ({entry.prior.replace('_', ' ')})"] += 1
         elif entry.references:
             counts["denoised with a reference"] += 1
         else:

@@ -11,13 +11,14 @@ from PIL.PngImagePlugin import PngInfo
 
 from cstd.client import Client
 from cstd.evaluation.panels import side_by_side
-from cstd.export.batch import replace_own
 from cstd.export.folders import UNBOUNDED
-from cstd_denoising.formats.containers import Member, with_distinct_names
+from cstd.export.sending import Job
+from cstd.export.writing import replace_own
+from cstd_denoising.formats.containers import Member
 from cstd_denoising.formats.scan import MARK
 from cstd_denoising.formats.series import group
 from cstd_denoising.imaging.intensity import Pixels
-from cstd_denoising.options import Options, ReviewOptions
+from cstd_denoising.options import ReviewOptions
 from cstd_denoising.views import SliceView
 from cstd_shared.schemas import Picture
 
@@ -25,14 +26,12 @@ MOST_ROWS = 8
 REMOVED_SIGMAS = 3  # From mid-grey to black or white.
 
 
-def write_preview(
-    client: Client, members: list[Member], helping: list[Member], options: Options, path: Path
-) -> None:
-    wanted = ReviewOptions(**options.model_dump(exclude={"output"}), slices="middle")
+def write_preview(client: Client, members: list[Member], job: Job, path: Path) -> None:
+    wanted = ReviewOptions(**job.options.model_dump(exclude={"output"}), slices="middle")
 
     def views() -> Iterator[SliceView]:
-        for series in group(with_distinct_names(members), UNBOUNDED):
-            lines = client.review([*series.members, *helping], wanted)
+        for series in group(members, UNBOUNDED):
+            lines = client.review([*series.members, *job.helping], wanted)
             yield from (line for line in lines if isinstance(line, SliceView))
 
     if rows := [_panels(client, view) for view in islice(views(), MOST_ROWS)]:
@@ -57,8 +56,9 @@ def _panels(client: Client, view: SliceView) -> dict[str, Pixels]:
         "Removed: anatomy here is harm": removed,
         f"Noise map, white is {2 * view.sigma_before:.3g}": noise / (2 * sigma),
     }
-    if view.attention:
+    if view.references:
         reference = Image.open(io.BytesIO(client.reference_image(view.references[0])))
         panels["Reference"] = np.asarray(reference, np.float32) / np.float32(255)
+    if view.attention:
         panels["Attention S"] = shown(view.attention)
     return panels

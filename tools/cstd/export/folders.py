@@ -1,41 +1,72 @@
 """The files of an export: a file, an archive, or nested folders with both."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, NoReturn
 
 from cstd_denoising.formats.containers import Member, recognise, unpack
 from cstd_denoising.formats.limits import Limits
-from cstd_shared.errors import InvalidInput
+from cstd_denoising.formats.names import split, with_companions
+from cstd_denoising.formats.subjects import PART_OF_A_SUBJECT
+from cstd_shared.errors import InvalidInput, TooLarge
 
 # A user's own export may be any size; the service's limits apply to each series.
 UNBOUNDED = Limits(max_bytes=1 << 42, max_frames=1 << 24)
 
 
 def files_in(path: Path, stack: ExitStack, skipped: Path | None = None) -> list[Member]:
-    """Named relative to `path`, or by its own name if it is a plain file.
+    """Named relative to `path`. A plain file has its own name, and its companions follow it.
 
     Archives stay open until `stack` closes. The folder `skipped` is not entered.
     """
     if not path.is_dir():
-        return _archived(path, stack) or [Member(path.name, path.read_bytes)]
+        return _archived(path, stack) or _with_companions(path)
     members = []
-    for file in _walk(path, skipped):
-        name, inside = file.relative_to(path).as_posix(), None
-        with suppress(InvalidInput):  # The service will say what is wrong with it.
-            inside = _archived(file, stack)
-        members += [Member(f"{name}/{m.name}", m.read) for m in inside or []]
-        if not inside:
-            members.append(Member(name, file.read_bytes))
+    for member in plain_files_in(path, skipped):
+        try:
+            inside = _archived(path / member.name, stack) or []
+            members += [Member(f"{member.name}/{m.name}", m.read) for m in inside] or [member]
+        except (InvalidInput, TooLarge) as error:
+            members.append(Member(member.name, partial(_fail, error.code, error.detail)))
+        except OSError:
+            members.append(member)  # Reading it will say what is wrong.
     return members
 
 
+def plain_files_in(
+    root: Path, skipped: Path | None = None, wanted: Callable[[str], bool] = bool
+) -> Iterator[Member]:
+    """Archives stay closed. A folder that cannot be listed comes as a file that cannot be read.
+
+    `wanted` chooses among files and folders, by their paths from `root`.
+    """
+
+    def name_of(path: Path) -> str:
+        return path.relative_to(root).as_posix()
+
+    seen = {skipped.resolve()} if skipped else set()
+    faults: list[OSError] = []
+    for folder, folders, files in os.walk(root, onerror=faults.append, followlinks=True):
+        seen.add(Path(folder).resolve())
+        below = (Path(folder, name) for name in sorted(folders))
+        folders[:] = [p.name for p in below if wanted(name_of(p)) and p.resolve() not in seen]
+        for path in (Path(folder, name) for name in sorted(files)):
+            if wanted(name_of(path)) and not _is_special(path):
+                yield Member(name_of(path), partial(_read, path))
+    for fault in faults:
+        yield Member(name_of(Path(fault.filename)), partial(_no_access, fault.strerror))
+
+
 def with_folders(path: Path, stack: ExitStack) -> list[Member]:
-    """Named so that each file's folder shows, since that can be its subject."""
-    folder = (path.parent if is_plain_file(path) else path).resolve().name
-    return [Member(f"{folder}/{member.name}", member.read) for member in files_in(path, stack)]
+    """Named so that each file's folder shows, up to one that can be its subject."""
+    # Links are not resolved, since it is their names that the user has chosen.
+    folder = Path(os.path.normpath(Path.cwd() / (path.parent if is_plain_file(path) else path)))
+    top = next(f for f in (folder, *folder.parents) if not PART_OF_A_SUBJECT.fullmatch(f.name))
+    prefix = folder.relative_to(top.parent).as_posix()
+    return [Member(f"{prefix}/{member.name}", member.read) for member in files_in(path, stack)]
 
 
 def is_plain_file(path: Path) -> bool:
@@ -45,12 +76,39 @@ def is_plain_file(path: Path) -> bool:
         return recognise(file) is None
 
 
-def _walk(root: Path, skipped: Path | None) -> Iterator[Path]:
-    seen = {skipped.resolve()} if skipped else set()
-    for folder, folders, files in os.walk(root, followlinks=True):
-        seen.add(Path(folder).resolve())
-        folders[:] = sorted(name for name in folders if Path(folder, name).resolve() not in seen)
-        yield from (file for name in sorted(files) if (file := Path(folder, name)).is_file())
+def _with_companions(path: Path) -> list[Member]:
+    own, stem = Member(path.name, partial(_read, path)), split(path.name)[0]
+    beside = sorted(p for p in path.parent.iterdir() if p != path and split(p.name)[0] == stem)
+    members = [own, *(Member(p.name, partial(_read, p)) for p in beside if p.is_file())]
+    for image, companions in with_companions(members).items():
+        if own in (image, companions.get(".hdr")):
+            return [image, *companions.values()]
+    return [own]
+
+
+def _is_special(path: Path) -> bool:
+    """Such as a pipe, which a reader would wait on for ever. A broken link is to be reported."""
+    try:
+        return path.exists() and not path.is_file()
+    except OSError:
+        return False
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        _no_access(error.strerror)
+    except MemoryError:
+        _no_access("It is larger than the memory")
+
+
+def _fail(code: str, detail: str) -> NoReturn:
+    raise InvalidInput(code, detail)
+
+
+def _no_access(cause: str | None) -> NoReturn:
+    _fail("no_access", f"The file or folder cannot be read: {cause}.")
 
 
 def _archived(path: Path, stack: ExitStack) -> list[Member] | None:

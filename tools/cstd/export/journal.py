@@ -1,12 +1,15 @@
 """What earlier runs have written into an output folder."""
 
+import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from pydantic import BaseModel, ValidationError
 
+from cstd.export.writing import foreign, in_the_way, write_whole
 from cstd_denoising.reports import Entry
-from cstd_shared.errors import Conflict
 
 NAME = ".cstd-journal"
 
@@ -16,54 +19,80 @@ class Line(BaseModel):
 
     file: str | None = None
     fingerprint: str = ""
+    source: list[str] = []
+    """Digests, any one of which identifies the file's source. Version 0.3 wrote none."""
     entries: list[Entry] = []
 
 
 class Journal:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._writers: dict[str, str] = {}
+        self._written: dict[str, Line] = {}
         self._finished: dict[str, list[Entry]] = {}
+        self._source_uids: dict[str | None, str | None] = {}
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / NAME).touch()
-        for text in (folder / NAME).read_bytes().splitlines():
-            with suppress(ValidationError):  # The last line of a run that was killed.
-                self._note(Line.model_validate_json(text))
+        if (folder / NAME).is_symlink():
+            raise foreign(folder / NAME)
+        with self._opened() as journal:
+            journal.seek(0)
+            for text in journal:
+                with suppress(ValidationError):  # The last line of a run that was killed.
+                    self._note(Line.model_validate_json(text))
 
     def finished(self, fingerprint: str) -> list[Entry] | None:
         """The series' entries, if its results are all still there."""
         entries = self._finished.get(fingerprint)
-        files = [entry.output for entry in entries or [] if entry.output]
-        there = all(self._writers[f] == fingerprint and (self._folder / f).exists() for f in files)
-        return entries if there else None
+        for file in (entry.output for entry in entries or [] if entry.output):
+            line = self._written.get(file)
+            if not (line and line.fingerprint == fingerprint and (self._folder / file).exists()):
+                return None
+        return entries
 
-    def write(self, file: str, content: bytes, fingerprint: str = "") -> None:
-        """Replaces only what cstd wrote, so never a source."""
+    def has(self, file: str) -> bool:
+        return file in self._written and os.path.lexists(self._folder / file)
+
+    def source_uid(self, file: str) -> str | None:
+        """Of a result whose source no digest identifies."""
+        return None if self._written[file].source else self._source_uids.get(file)
+
+    def check(self, file: str, source: Sequence[str] = ()) -> None:
+        """A file replaces only what cstd made of the same source."""
         path = self._folder / file
-        if path.exists() and file not in self._writers:
-            raise Conflict("in_the_way", f"{path} is not from cstd, and would be overwritten.")
-        self._append(Line(file=file, fingerprint=fingerprint))
-        write_whole(path, content)
+        if not path.parent.resolve().is_relative_to(self._folder.resolve()):
+            raise in_the_way(f"A link leads {path} out of the output folder.")
+        if not os.path.lexists(path):
+            return
+        if file not in self._written:
+            raise foreign(path)
+        if (earlier := self._written[file].source) and not set(earlier) & set(source):
+            raise self.of_another(file)
+
+    def of_another(self, file: str) -> Exception:
+        path = self._folder / file
+        return in_the_way(f"{path} is another source's result, and would be overwritten.")
+
+    def write(
+        self, file: str, content: bytes, fingerprint: str = "", source: Sequence[str] = ()
+    ) -> None:
+        self.check(file, source)
+        self._append(Line(file=file, fingerprint=fingerprint, source=list(source)))
+        write_whole(self._folder / file, content)
 
     def finish(self, fingerprint: str, entries: list[Entry]) -> None:
         self._append(Line(fingerprint=fingerprint, entries=entries))
 
+    def _opened(self) -> IO[bytes]:
+        return (self._folder / NAME).open("a+b")
+
     def _append(self, line: Line) -> None:
         self._note(line)
-        with (self._folder / NAME).open("ab") as journal:
+        with self._opened() as journal:
             journal.write(b"\n" + line.model_dump_json(exclude_defaults=True).encode())
 
     def _note(self, line: Line) -> None:
         if line.file:
-            self._writers[line.file] = line.fingerprint
+            self._written[line.file] = line
             self._finished.pop(line.fingerprint, None)
         else:
             self._finished[line.fingerprint] = line.entries
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """A reader never finds half a file, and a link at `path` is not followed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name[:100]}.part")
-    partial.write_bytes(content)
-    partial.replace(path)
+            self._source_uids |= {entry.output: entry.source_uid for entry in line.entries}

@@ -9,6 +9,8 @@ class FileCode(Code):
     ENCRYPTED = InvalidInput, "The zip entry is protected by a password."
     NOT_FINITE = InvalidInput, "The image holds infinity, or nothing but NaN."
     NOT_AN_IMAGE = InvalidInput, "The array has fewer than two axes."
+    HALF_A_PAIR = InvalidInput, "A .hdr came without its .img; send both in one archive."
+    AMBIGUOUS_AXES = InvalidInput, "The array's shape does not tell which axes are a slice."
     TOO_SMALL = InvalidInput, "A side is under 16 pixels."
     TOO_MANY_PIXELS = (
         TooLarge,
@@ -20,5 +22,6 @@ class FileCode(Code):
     COLOUR = PassedOver, "The image is in colour."
     NOT_MAGNITUDE = PassedOver, "The image is phase, real, imaginary or complex."
     DERIVED_MAP = PassedOver, "The image is a computed map, such as ADC, or labels."
+    SIDECAR = PassedOver, "The file describes the image of the same name."
     OWN_OUTPUT = PassedOver, "The image is already the output of cstd."
     DUPLICATE = PassedOver, "An earlier file has the same SOPInstanceUID."

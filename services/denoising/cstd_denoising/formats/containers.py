@@ -6,6 +6,7 @@ import os
 import re
 import tarfile
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from cstd_denoising.formats.codes import FileCode
 from cstd_denoising.formats.limits import Limits, Tally, parsing
+from cstd_denoising.reports import REPORT
 from cstd_shared.codes import RequestCode
 
 GZIP = b"\x1f\x8b"
@@ -33,18 +35,18 @@ class Member(NamedTuple):
     tally: Tally | None = None
     """Shared by the files that came in one container."""
 
-    def count(self, size: int, limits: Limits) -> None:
+    def charge(self, size: int, limits: Limits) -> None:
         """Holds what it unpacks to, with all that came with it, against the limit."""
         (self.tally or Tally()).count(self.name, size, limits)
 
     def plain(self, limits: Limits) -> tuple[bytes, bool]:
         """Its content, and whether that had to be gunzipped."""
         content = self.read()
-        self.count(len(content), limits)
+        self.charge(len(content), limits)
         if not content.startswith(GZIP):
             return content, False
         plain = io.BytesIO()
-        _gunzip(io.BytesIO(content), plain, partial(self.count, limits=limits))
+        _gunzip(io.BytesIO(content), plain, partial(self.charge, limits=limits))
         return plain.getvalue(), True
 
 
@@ -135,14 +137,16 @@ def _delimiter(start: bytes, boundary: bytes) -> re.Match[bytes] | None:
 
 
 def with_distinct_names(members: Iterable[Member]) -> list[Member]:
-    """Also where a file system ignores case."""
+    """From each other and from the report's, also where a file system ignores case."""
     named: dict[str, Member] = {}
-    for n, member in enumerate(members):
+    repeats: Counter[str] = Counter()
+    for member in members:
         parts = PurePosixPath(member.name.replace("\\", "/").replace(":", "_")).parts
         name = "/".join(part for part in parts if part.strip("/.")) or "file"
-        name = name.encode(errors="replace").decode()
-        while name.lower() in named:
-            name = f"{n}/{name}"
+        name = first = name.encode(errors="replace").decode()
+        while name.lower() in named or name.lower().partition("/")[0] == REPORT:
+            repeats[first.lower()] += 1
+            name = f"duplicate-{repeats[first.lower()]}/{first}"
         named[name.lower()] = member._replace(name=name)
     return list(named.values())
 

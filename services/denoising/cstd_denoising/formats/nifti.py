@@ -1,7 +1,8 @@
-"""NIfTI-1 and NIfTI-2. The result has the source's header and extensions, with our mark."""
+"""NIfTI-1, NIfTI-2 and Analyze. The result has the source's header, with our mark."""
 
 import gzip
 import math
+from typing import NamedTuple
 
 import nibabel
 import numpy as np
@@ -9,36 +10,58 @@ from numpy.typing import NDArray
 
 from cstd_denoising.formats.codes import FileCode
 from cstd_denoising.formats.layout import FrameLayout
-from cstd_denoising.formats.limits import Limits
-from cstd_denoising.formats.scan import (
-    MARK,
-    Derivation,
-    Scan,
-    Stored,
-    check_type,
-)
+from cstd_denoising.formats.limits import LEAST_SIDE, Limits
+from cstd_denoising.formats.scan import MARK, Derivation, Scan, Stored, check_type
 
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # By the code of the unit: metres and microns.
 RAS_TO_LPS = np.array([[-1.0], [-1.0], [1.0]])
-THICKER = 1.2  # An axis whose voxels are this much longer than the third's holds the slices.
+IMAGE_INTENTS = (0, 2001)  # None, and TIME_SERIES.
+NOT_IN_ANALYZE = ("dim_info", "intent_code", "xyzt_units", "qform_code", "sform_code")
+# Ratios that mark the slices' axis: of its voxels' length, and of the other sides to its own.
+THICKER, MUCH_THICKER, MUCH_SHORTER = 1.2, 2, 3
+DESCRIP_LENGTH = 79
 
 
-def header_class(content: bytes) -> type[nibabel.Nifti1Header] | None:
-    if content[344:348] == b"n+1\0":
-        return nibabel.Nifti1Header
-    return nibabel.Nifti2Header if content[4:8] == b"n+2\0" else None
+class File(NamedTuple):
+    content: bytes
+    gzipped: bool
+
+    @property
+    def media_type(self) -> str:
+        return "application/gzip" if self.gzipped else "application/x-nifti"
+
+    def like(self, *pieces: bytes) -> bytes:
+        content = b"".join(pieces)
+        return gzip.compress(content, 1, mtime=0) if self.gzipped else content
+
+
+def is_single(content: bytes) -> bool:
+    return content[344:348] == b"n+1\0" or content[4:8] == b"n+2\0"
+
+
+def is_pair_header(content: bytes) -> bool:
+    sizes = {int.from_bytes(content[:4], order) for order in ("little", "big")}
+    return content[4:8] == b"ni2\0" or (348 in sizes and len(content) >= 348)
+
+
+class PairHeader(Scan):
+    """The .hdr of a pair. Its slices are in the .img."""
+
+    def __init__(self, file: File) -> None:
+        super().__init__(np.zeros(0, np.uint8))
+        self._file, self.media_type, self.layouts = file, file.media_type, []
+
+    def encode(self, stored: Stored, derivation: Derivation) -> bytes:
+        return self._file.like(_marked(self._file.content, derivation))
 
 
 class NiftiScan(Scan):
-    def __init__(
-        self, content: bytes, kind: type[nibabel.Nifti1Header], limits: Limits, *, gzipped: bool
-    ) -> None:
-        self._header = header = kind(content[: kind.sizeof_hdr], check=False)
-        self._gzipped = gzipped
-        self.media_type = "application/gzip" if gzipped else "application/x-nifti"
+    def __init__(self, file: File, limits: Limits, pair_header: bytes | None = None) -> None:
+        self._header = header = _understood(pair_header or file.content)
+        self._in_pair, self.media_type = bool(pair_header), file.media_type
         if MARK.encode() in header["descrip"].item():
             raise FileCode.OWN_OUTPUT.error()
-        if header["intent_code"]:
+        if int(header["intent_code"]) not in IMAGE_INTENTS:
             raise FileCode.DERIVED_MAP.error("Its intent_code marks it as statistics or labels.")
         shape, dtype = header.get_data_shape(), header.get_data_dtype()
         check_type(dtype)
@@ -48,14 +71,13 @@ class NiftiScan(Scan):
         unit = MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
         self._affine = header.get_best_affine()[:3] * RAS_TO_LPS * unit
         self.voxel = np.linalg.norm(self._affine[:, :3], axis=0)
-        thickness = np.nan_to_num(self.voxel) * (1, 1, THICKER)
-        axis = self._grid.index(1) if 1 in self._grid[:3] else 2 - int(thickness[::-1].argmax())
+        axis = _slice_axis(self._grid[:3], np.nan_to_num(self.voxel), header.get_dim_info()[2])
         rows, columns = (side for n, side in enumerate(self._grid[:3]) if n != axis)
         limits.check_image(math.prod(shape) // max(rows * columns, 1), rows, columns)
 
-        start = max(header.get_data_offset(), kind.single_vox_offset)
-        self._extensions = content[kind.sizeof_hdr : start]
-        values = np.frombuffer(content, dtype, math.prod(shape), start)
+        start = max(header.get_data_offset(), 0 if pair_header else header.single_vox_offset)
+        self._head = file._replace(content=file.content[:start])
+        values = np.frombuffer(file.content, dtype, math.prod(shape), start)
         super().__init__(values.reshape(shape, order="F"))
         self.layouts = self.layouts_across(axis)
 
@@ -84,8 +106,50 @@ class NiftiScan(Scan):
         return np.stack([self._affine[:, 3] + position * steps[axis], *np.delete(steps, axis, 0)])
 
     def encode(self, stored: Stored, derivation: Derivation) -> bytes:
-        header = self._header.copy()
-        kept = header["descrip"].item()[: 78 - len(MARK)]
-        header["descrip"] = b";".join(filter(None, [kept, MARK.encode()]))
-        content = b"".join([header.binaryblock, self._extensions, stored.tobytes("F")])
-        return gzip.compress(content, 1, mtime=0) if self._gzipped else content
+        head = self._head.content if self._in_pair else _marked(self._head.content, derivation)
+        return self._head.like(head, stored.tobytes("F"))
+
+
+def _header(content: bytes) -> nibabel.Nifti1Header:
+    second = content[4:8] in (b"n+2\0", b"ni2\0")
+    kind: type[nibabel.Nifti1Header] = nibabel.Nifti2Header if second else nibabel.Nifti1Header
+    return kind(content[: kind.sizeof_hdr], check=False)
+
+
+def _understood(content: bytes) -> nibabel.Nifti1Header:
+    """The header, with what writers leave unset taken as the standard says that readers should."""
+    header = _header(content)
+    if header["magic"] not in (header.single_magic, header.pair_magic):
+        for field in NOT_IN_ANALYZE:  # It has other things in their places.
+            header[field] = 0
+    if np.isnan(header["scl_inter"]):
+        header["scl_inter"] = 0
+    sides = header["pixdim"]
+    sides[0] = -1 if sides[0] < 0 else 1
+    sides[1:4] = np.where(sides[1:4] == 0, 1, np.abs(sides[1:4]))
+    return header
+
+
+def _slice_axis(sides: tuple[int, ...], voxel: NDArray[np.float64], stated: int | None) -> int:
+    """The first of the signs that leaves slices large enough to denoise."""
+    grid = np.array(sides)
+    thickest, shortest = 2 - int(voxel[::-1].argmax()), 2 - int(grid[::-1].argmin())
+    signs = (
+        stated,
+        thickest if voxel[thickest] >= MUCH_THICKER * np.delete(voxel, thickest).max() else None,
+        shortest if MUCH_SHORTER * grid[shortest] <= np.delete(grid, shortest).min() else None,
+        thickest if voxel[thickest] > THICKER * voxel[2] else 2,
+    )
+    fit = (axis for axis in signs if axis is not None and np.delete(grid, axis).min() >= LEAST_SIDE)
+    return next(fit, shortest)
+
+
+def _marked(head: bytes, derivation: Derivation) -> bytes:
+    """With the derivation in `descrip`, after as many of its own fields as still fit whole."""
+    header = _header(head)
+    ours = f"{MARK} {derivation.model} strength={derivation.strength:.3g}".encode()
+    fields = header["descrip"].item().partition(b"\0")[0].split(b";")
+    while fields and len(b";".join([*fields, ours])) > DESCRIP_LENGTH:
+        fields.pop()
+    header["descrip"] = b";".join(filter(None, [*fields, ours]))[:DESCRIP_LENGTH]
+    return bytes(header.binaryblock) + head[header.sizeof_hdr :]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cstd_denoising.formats.containers import GZIP, Member
 from cstd_denoising.formats.dicom.header import is_dicom, parse, text
 from cstd_denoising.formats.limits import Limits, ends_request, parsing
+from cstd_denoising.formats.names import with_companions
 from cstd_shared.errors import CstdError
 
 
@@ -23,8 +24,9 @@ class Identity(NamedTuple):
 
 class Series(NamedTuple):
     name: str
-    """Its SeriesInstanceUID, or the name of its one file."""
+    """Its SeriesInstanceUID, or the name of its one image file."""
     members: list[Member]
+    """An image's sidecars or its .hdr come after it."""
 
 
 def identify(member: Member, limits: Limits) -> Identity:
@@ -51,9 +53,9 @@ def _identity(member: Member, limits: Limits) -> Identity:
 
 def group(members: Iterable[Member], limits: Limits) -> list[Series]:
     found: dict[tuple[str, ...], Series] = {}
-    for member in members:
+    for member, companions in with_companions(members).items():
         identity = identify(member, limits)
         name = identity.series or member.name
         key = (identity.patient, identity.study, name)
-        found.setdefault(key, Series(name, [])).members.append(member)
+        found.setdefault(key, Series(name, [])).members.extend([member, *companions.values()])
     return list(found.values())
