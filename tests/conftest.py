@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from cstd.client import Client
-from servers import KEY, ROOT, service
+from servers import KEY, ROOT, lacking, service
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -17,7 +17,7 @@ def data():
     """Real MRI, laid out as docs/training.md describes."""
     folder = Path(os.environ.get("CSTD_TEST_DATA", ROOT.parent / "shared/data"))
     if not folder.is_dir():
-        pytest.skip("CSTD_TEST_DATA names no folder of real MRI")
+        lacking("CSTD_TEST_DATA names no folder of real MRI")
     return folder
 
 

@@ -1,22 +1,19 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import save_file
 from torch.nn import functional as F
 from torchvision.models import vgg16
 
-from cstd_denoising.inference.batches import Task
+from cstd_denoising.inference.batches import Neighbour, Task
 from cstd_denoising.inference.engine import Engine
 from cstd_denoising.network import matcher, weights
-from cstd_denoising.network.blocks import Residual
-from cstd_denoising.network.cstd import Cstd
-from cstd_denoising.network.denoiser import References
+from cstd_denoising.network.cstd import Cstd, References
 from cstd_denoising.network.extractor import VggExtractor, imagenet_input
 from cstd_denoising.network.fusion import Fusion
-from cstd_denoising.network.planes import AlignedImages, aligned_planes
+from cstd_denoising.network.planes import AlignedImages
 from cstd_denoising.network.presets import PRESETS
 from cstd_shared.errors import InvalidInput, Unavailable
 from scans import brain, error, noisy, noisy_slices
@@ -46,7 +43,7 @@ def test_matching_and_transfer_equal_the_unfolded_version(h, w, rows, columns, c
     values = [torch.randn(2, count, 3, s * rows, s * columns) for s in (4, 2, 1)]
     with pytest.MonkeyPatch.context() as patched:
         patched.setitem(matcher.SCORES_AT_ONCE, "cpu", 200)
-        index, attention = matcher.match(query, keys, patch, stride=1)
+        index, attention = matcher.match(query, keys, patch)
     best, where = naive_match(query, keys, patch)
     assert torch.equal(index.flatten(1), where)
     torch.testing.assert_close(attention.flatten(1), best)
@@ -54,18 +51,6 @@ def test_matching_and_transfer_equal_the_unfolded_version(h, w, rows, columns, c
         matcher.transfer(values, index), values, (4, 2, 1), strict=True
     ):
         torch.testing.assert_close(texture, naive_transfer(value, index, scale))
-
-
-@given(sides, sides, st.integers(1, 3))
-def test_coarse_matching_finds_the_best_in_a_smooth_reference(rows, columns, count):
-    y, x = torch.meshgrid(torch.arange(rows) / 9, torch.arange(columns) / 9, indexing="ij")
-    one = torch.stack([y.cos(), y.sin(), x.cos(), x.sin()])
-    keys = (
-        torch.block_diag(*[one.flatten(1)] * count).view(-1, count, rows, columns).transpose(0, 1)
-    )
-    index, attention = matcher.match(keys[-1:], keys[None], patch=1, stride=2)
-    assert index.flatten().tolist() == list(range(count * rows * columns))[-rows * columns :]
-    torch.testing.assert_close(attention, torch.ones_like(attention))
 
 
 def test_fusion_is_the_papers_equation():
@@ -90,10 +75,9 @@ def test_the_papers_extractor_is_vgg_as_far_as_relu3_1():
         torch.testing.assert_close(texture, layers[:end](imagenet_input(image)))
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-def test_query_key_and_value_come_from_input_noisy_reference_and_clean_reference(preset):
+def test_query_key_and_value_come_from_input_noisy_reference_and_clean_reference():
     torch.manual_seed(0)
-    model, image, other = Cstd(replace(PRESETS[preset], stride=1)), *torch.rand(2, 1, 1, 32, 32)
+    model, image, other = Cstd(PRESETS["paper"]), *torch.rand(2, 1, 1, 32, 32)
     textures = model.textures(image, References(clean=other[None], noisy=image[None]))
     torch.testing.assert_close(textures.attention, torch.ones(1, 1, 8, 8))
     for texture, value, s in zip(
@@ -107,16 +91,16 @@ def shipped(device="cpu"):
 
 
 def results(engine, tasks):
-    return np.stack([denoised for _, denoised in engine.denoise(tasks)])
+    return np.stack([denoised.pixels for _, denoised in engine.denoise(tasks)])
 
 
 def mixed_tasks(engine):
     """With and without each kind of other image."""
     tasks = []
     for n, image in enumerate(noisy_slices(12)):
-        sources = {"references": [brain(70 + n)] * (n > 3)}
+        sources = {"references": [brain(60 + n + 20 * (n % 2))] * (n > 3)}
         if n % 2:
-            sources["neighbours"] = [(noisy(brain(61 + n), seed=99), 1.0), None, None, None]
+            sources["neighbours"] = [Neighbour(noisy(brain(61 + n), seed=99), 1.0), *[None] * 5]
         if n % 3:
             sources["guide"] = brain(60 + n), engine.estimate([brain(60 + n)])[0]
         tasks.append(Task(image, engine.estimate([image])[0], **sources))
@@ -173,37 +157,53 @@ def test_cuda_agrees_with_the_cpu():
     assert np.array_equal(on_cuda, results(cuda, mixed_tasks(cuda)))
 
 
-@pytest.mark.parametrize("name", PRESETS)
-@pytest.mark.parametrize(
-    ("version", "planes", "blocks"), [("1", 8, (0, 1, 2, 2)), ("2", 14, (0, 1, 3, 5))]
-)
-def test_earlier_weights_compute_what_they_did(
-    name, version, planes, blocks, tmp_path, monkeypatch
-):
-    torch.manual_seed(0)
-    preset = PRESETS[name]
+def as_format_3(model, name, path):
+    """With the tensors, names and shapes of that format. The model loses what it could not hold."""
+    narrower = ("first_aligned.weight", "unet.aligned.first.weight")
+    for key in narrower:
+        model.get_parameter(key).data[:, 14:] = 0
+    tensors = {
+        key.replace("aligned.", "own."): tensor[:, :14] if key in narrower else tensor
+        for key, tensor in model.state_dict().items()
+        if not key.startswith("second_pass.")
+    }
     if name == "default":
-        preset = replace(
-            preset, block=Residual, widths=(16, 48, 64, 96), blocks=blocks, aligned_blocks=2
-        )
-    with monkeypatch.context() as then:
-        for module in ("cstd", "unet"):
-            then.setattr(f"cstd_denoising.network.{module}.ALIGNED_PLANES", planes)
-        then.setattr(weights, "FORMAT", version)
-        then.setattr(
-            "cstd_denoising.network.cstd.aligned_planes", lambda *x: aligned_planes(*x)[:, :planes]
-        )
-        old = Cstd(preset)
-        for parameter in old.parameters():
-            torch.nn.init.normal_(parameter, std=0.02)
-        weights.save(old, name, tmp_path / "old", {})
-        image, ones = torch.rand(1, 1, 32, 32), torch.ones(1, 4, 1, 1)
-        own = AlignedImages(
-            torch.rand(1, 4, 32, 32), ones, torch.rand(1, 1, 32, 32), ones[:, :1] / 20
-        )
-        inputs = image, old.estimator(image).resized((32, 32)), None, own
-        expected = old.correct(*inputs)
-    torch.testing.assert_close(weights.load(tmp_path / "old")[0].correct(*inputs), expected)
+        tensors["extractor.full.weight"] = torch.ones(4, 1, 3, 3)
+        tensors["unet.fusions.0.conv.weight"] = torch.ones(8, 12, 1, 1)
+    tensors = {key: tensor.contiguous() for key, tensor in tensors.items()}
+    save_file(tensors, path, {"format": "3", "model": name})
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_weights_of_format_3_compute_what_they_did_and_gain_the_second_pass(name, tmp_path):
+    torch.manual_seed(0)
+    old = Cstd(PRESETS[name])
+    for parameter in old.parameters():
+        torch.nn.init.normal_(parameter, std=0.02)
+    as_format_3(old, name, tmp_path / "old")
+    opened = weights.load(tmp_path / "old")[0]
+    image, ones = torch.rand(1, 1, 32, 32), torch.ones(1, 6, 1, 1)
+    aligned = AlignedImages(torch.rand(1, 6, 32, 32), ones, image.mT, ones[:, :1] / 20)
+    noise, references = old.estimator(image).resized((32, 32)), References(*[image.mT[None]] * 2)
+    before, after = (
+        model.correct(image, noise, model.extractor and model.textures(image, references), aligned)
+        for model in (old, opened)
+    )
+    torch.testing.assert_close(after, before)
+    shipped_pass = weights.load(weights.SHIPPED)[0].second_pass
+    torch.testing.assert_close(opened.second_pass.state_dict(), shipped_pass.state_dict())
+
+
+def test_the_papers_preset_fuses_references_in_its_decoder():
+    torch.manual_seed(0)
+    model, image = Cstd(PRESETS["paper"]).eval(), noisy(brain(shape=(40, 36)))
+    for layer in (model.unet.last, *(fusion.conv for fusion in model.unet.fusions)):
+        layer.reset_parameters()
+    engine = Engine(model, torch.device("cpu"))
+    tasks = [Task(image, engine.estimate([image])[0], r) for r in ([], [brain(70, (48, 44))])]
+    alone, helped = (result for _, result in engine.denoise(tasks))
+    assert (alone.attention, helped.attention.shape) == (None, (10, 9))
+    assert error(alone.pixels, helped.pixels) > 1e-4
 
 
 def test_other_files_are_refused_as_weights(tmp_path):

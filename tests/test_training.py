@@ -1,22 +1,27 @@
+import re
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib.recfunctions import repack_fields
 from safetensors.torch import load_file, save_file
+from scipy import ndimage
 
 from cstd.evaluation.methods import Network
-from cstd.simulation.scanner import Protocol, acquire
+from cstd.simulation.sampler import Sampler
 from cstd.training import loop
-from cstd.training.examples import Batches
+from cstd.training.examples import Examples, Kind
 from cstd.training.pack import Pack
 from cstd.training.prepare import CleanStack, prepare
 from cstd.training.recipes import RECIPES
+from cstd.training.step import gradients
 from cstd_denoising.inference.batches import Task
 from cstd_denoising.network import weights
 from cstd_shared.errors import Conflict, InvalidInput
@@ -35,6 +40,11 @@ def stacks(subjects):
         t1 = np.stack([brain(level, SHAPE) for level in range(60 + 9 * n, 64 + 9 * n)])
         for contrast in (t1, (t1 > 0.05) * (1.3 - t1)):
             yield CleanStack(str(n), "", contrast.astype(np.float32), np.eye(4))
+
+
+@pytest.fixture(autouse=True)
+def quick_validation(monkeypatch):
+    monkeypatch.setattr(loop, "VALIDATION_SIZE", 2)
 
 
 @pytest.fixture(scope="module")
@@ -62,67 +72,94 @@ def test_a_pack_keeps_to_its_size_and_needs_subjects(tmp_path):
         prepare(stacks(2), embed)
 
 
-@given(st.integers(0, 10**6))
-def test_every_batch_is_finite_and_repeatable(pack, number):
-    batches = Batches(pack, 4, held_out=False, own=0.6, seed=0)
-    batch = batches[number]
-    assert all(
-        t.isfinite().all()
-        for t in (batch.noisy, batch.truth, batch.weight, *batch.noise, *batch.own)
+def test_a_pack_of_format_1_opens_whole(pack, tmp_path):
+    fields = [name for name in pack.slices.dtype.names if name != "prior"]
+    Pack(pack.images, repack_fields(pack.slices[fields])).save(tmp_path / "pack.npz")
+    opened = Pack.load(tmp_path / "pack.npz")
+    assert np.array_equal(opened.slices, pack.slices)
+    assert all(map(np.array_equal, opened.images, pack.images))
+
+
+@pytest.fixture(scope="module")
+def rich_pack():
+    """One subject has two exams, of which the second is turned and moved."""
+    first = np.stack([brain(level, (64, 56)) for level in range(60, 108, 3)])
+    second = (
+        ndimage.shift(ndimage.rotate(first, 5, (1, 2), reshape=False), (0, 3, -2)).clip(0) ** 1.5
     )
-    assert torch.equal(batch.noisy, batches[number].noisy)
+    exams = [
+        CleanStack("twice", "", e, np.diag([3.5, 3.5, 3, 1])) for e in (first, noisy(second, 0.04))
+    ]
+    return prepare([*stacks(3), *exams], embed)
 
 
-@given(
-    st.sampled_from([0, 1, 2, 4, 8, 32]), st.floats(0.5, 1), st.floats(0, 0.9), st.floats(0, 0.9)
+def test_a_second_exam_is_laid_over_the_first_and_is_no_target_itself(rich_pack):
+    priors = rich_pack.slices["prior"]
+    assert (priors >= 0).sum() >= 24
+    for n in np.flatnonzero(priors >= 0):
+        assert (
+            np.corrcoef(rich_pack.images[n].ravel(), rich_pack.images[priors[n]].ravel())[0, 1]
+            > 0.95
+        )
+    examples = Examples(rich_pack, torch.device("cpu"), held_out=False, seed=0)
+    assert not examples.chances["alone"].diff()[priors[priors >= 0] - 1].any()
+
+
+@pytest.fixture(scope="module")
+def examples(rich_pack):
+    return Examples(rich_pack, torch.device("cpu"), held_out=False, seed=0)
+
+
+@given(st.sampled_from(get_args(Kind)), st.integers(0, 10**6))
+def test_every_batch_is_finite_and_repeatable(examples, kind, seed):
+    batch, again = (examples.draw(kind, Sampler(3, seed), 48) for _ in range(2))
+    parts = (
+        *batch[:4],
+        *batch.evident,
+        *batch.told,
+        *(batch.aligned or ()),
+        *(batch.overlay or ()),
+    )
+    assert all(tensor.isfinite().all() for tensor in parts)
+    assert torch.equal(batch.noisy, again.noisy)
+
+
+@pytest.mark.parametrize(
+    ("lesson", "taught", "spared"),
+    [
+        ("alone", "unet.middle.", "first_aligned."),
+        ("neighbours", "unet.aligned.", "estimator."),
+        ("guide", "first_aligned.", "second_pass."),
+        ("estimator", "estimator.", "unet."),
+        ("twin", "second_pass.extractor.", "unet."),
+        ("resliced", "second_pass.fusion.", "first."),
+        ("prior", "second_pass.unet.", "unet."),
+    ],
 )
-def test_the_scanner_makes_the_noise_that_it_reports(coils, band, taper, g_factor):
-    protocol = Protocol(0.05, coils, (band, 1), taper=taper, g_factor=g_factor)
-    head, rng = np.ones((160, 160), bool), np.random.default_rng(0)
-    air, tissue = (
-        acquire(np.full((1, 160, 160), v, np.float32), head, protocol, rng) for v in (0, 50)
-    )
-    noise = (tissue.noisy[0] - tissue.truth) / tissue.level
-    assert noise.std() == pytest.approx(1, rel=0.04)
-    assert np.mean(noise[1:] * noise[:-1]) == pytest.approx(tissue.correlation[0], abs=0.06)
-    assert error(air.noisy[0] / air.level, 0) == pytest.approx(air.floor or 1, rel=0.04)
+def test_each_lesson_teaches_its_own_part(examples, lesson, taught, spared):
+    model = weights.load(weights.SHIPPED)[0]
+    found = gradients(model, RECIPES["default"], examples, 2, lesson, seed=0)
+    moved = [name for name, p in model.named_parameters() if p in found and found[p].any()]
+    assert any(name.startswith(taught) for name in moved)
+    assert not any(name.startswith(spared) for name in moved)
 
 
-@pytest.mark.parametrize("name", sorted(set(RECIPES) - {"polish", "own-images", "large-crops"}))
-def test_each_model_takes_a_step_and_loads(pack, tmp_path, name, monkeypatch):
-    monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
-    [progress] = loop.train(pack, name, tmp_path, minutes=1e-4)
+@pytest.mark.parametrize("name", RECIPES)
+def test_each_model_takes_a_step_and_loads(pack, tmp_path, name):
+    [progress] = loop.train(pack, name, tmp_path, minutes=1e-6)
     assert progress.steps == 1
     image = noisy(brain())
-    assert 0 < error(Network.load(tmp_path / loop.WEIGHTS)(image), image) < 0.05
+    assert error(Network.load(tmp_path / loop.WEIGHTS)(image), image) < 0.05
     with pytest.raises(Conflict, match=name):
         next(loop.train(pack, "dncnn" if name == "default" else "default", tmp_path, 1))
 
 
-@pytest.mark.parametrize(
-    ("stage", "parts"),
-    [
-        ("polish", ("unet.fusions.",)),
-        ("own-images", ("first_own.", "unet.own.")),
-        ("large-crops", ("estimator.", "first", "unet.")),
-    ],
-)
-def test_a_last_stage_moves_its_own_parts_alone(pack, tmp_path, monkeypatch, stage, parts):
-    monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
-    list(loop.train(pack, stage, tmp_path, 1e-4, weights.SHIPPED))
-    before, after = (
-        weights.load(p)[0].state_dict() for p in (weights.SHIPPED, tmp_path / loop.WEIGHTS)
-    )
-    moved = {key for key in before if not torch.equal(before[key], after[key])}
-    assert all(any(key.startswith(part) for key in moved) for part in parts)
-    assert all(key.startswith(parts) for key in moved)
-
-
 def test_an_estimator_that_comes_alone_is_held_fixed(pack, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
+    lessons = {"estimator": 0.999, "alone": 0.001}
+    monkeypatch.setitem(RECIPES, "default", replace(RECIPES["default"], lessons=lessons))
     given = {k: v for k, v in load_file(weights.SHIPPED).items() if k.startswith("estimator.")}
     save_file(given, tmp_path / "estimator")
-    list(loop.train(pack, "default", tmp_path, 1e-4, tmp_path / "estimator"))
+    list(loop.train(pack, "default", tmp_path, 1e-6, tmp_path / "estimator"))
     trained = load_file(tmp_path / loop.WEIGHTS)
     assert all(torch.equal(trained[key], tensor) for key, tensor in given.items())
     assert trained["unet.last.weight"].any()
@@ -131,20 +168,23 @@ def test_an_estimator_that_comes_alone_is_held_fixed(pack, tmp_path, monkeypatch
 def test_training_learns(pack, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(loop, "WARM_UP_STEPS", 5)
-    monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
+    monkeypatch.setitem(
+        RECIPES, "default", replace(RECIPES["default"], lessons={"alone": 1}, batch=2)
+    )
     run = loop.train(pack, "default", tmp_path, minutes=60)
     assert [next(run).steps for _ in range(60)] == list(range(1, 61))
     engine, clean = Network.load(tmp_path / loop.WEIGHTS).engine, brain(110, SHAPE)
     image = noisy(clean, 0.1)
     told = replace(engine.estimate([image])[0].told(0.1), floor=2**0.5, correlation=(0, 0))
     [(_, denoised)] = engine.denoise([Task(image, told)])
-    assert error(denoised, clean) < 0.6 * error(image, clean)
+    assert error(denoised.pixels, clean) < 0.6 * error(image, clean)
 
 
 def test_the_command_trains_on_a_folder_stops_and_resumes(tmp_path):
     for n in range(4):
         (tmp_path / f"data/{n}").mkdir(parents=True)
         (tmp_path / f"data/{n}/t1.png").write_bytes(png((brain(70 + n, SHAPE) * 200).astype("u1")))
+    (tmp_path / "data/0/grainy.png").write_bytes(png((noisy(brain(), 0.1) * 150).astype("u1")))
     command = [
         Path(sys.executable).with_name("cstd"),
         "train",
@@ -158,17 +198,18 @@ def test_the_command_trains_on_a_folder_stops_and_resumes(tmp_path):
             [*command, "--minutes", minutes], cwd=tmp_path, capture_output=True, check=True
         )
         assert b"held-out PSNR" in run.stdout
+        if not states:
+            assert re.findall(rb"Left out 1 slices of '(.*)'", run.stderr) == [b"data/0/grainy.png"]
         states.append(torch.load(tmp_path / "runs/default/checkpoint.pt"))
-    assert (
-        0 < states[0]["step"] < states[1]["step"] == states[1]["optimisers"][1]["state"][0]["step"]
-    )
+    updates = [sum(s["step"] for s in state["optimisers"][1]["state"].values()) for state in states]
+    assert 0 < states[0]["step"] < states[1]["step"]
+    assert 0 < updates[0] < updates[1]
     assert weights.load(tmp_path / "runs/default/weights.safetensors")[1].startswith(
         "cstd-default-"
     )
 
 
 def test_a_resumed_run_goes_on_lowering_its_learning_rate(pack, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
     monkeypatch.setattr(loop, "WARM_UP_STEPS", 1)
     list(loop.train(pack, "default", tmp_path, minutes=1e-4))
     state = torch.load(tmp_path / loop.CHECKPOINT)

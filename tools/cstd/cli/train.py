@@ -21,17 +21,28 @@ def prepare(
     ] = None,
     resnet_dir: ResnetDir = None,
 ) -> None:
-    """Turn clean images into one pack, with references already chosen."""
+    """Turn clean images into one pack, with references chosen. Noisy ones are left out."""
     require("denoising")
     from cstd.training import prepare as packing
+    from cstd.training.screening import clean_enough
     from cstd.training.sources import clean_stacks
     from cstd_denoising.inference.devices import choose_device
+    from cstd_denoising.inference.engine import Engine
+    from cstd_denoising.network import weights
     from cstd_denoising.pretrained import RESNET50, pretrained
     from cstd_denoising.references.embedder import Embedder
+    from cstd_denoising.references.screening import MOST_NOISE
 
     typer.echo("Reading the images and choosing their references", err=True)
     embedder = Embedder(pretrained(RESNET50, resnet_dir), choose_device())
-    pack = packing.prepare(clean_stacks(data, every_plane=True), embedder, megabytes)
+    engine = Engine(weights.load(weights.SHIPPED)[0], choose_device())
+
+    def say(stack: packing.CleanStack, noise: float) -> None:
+        cause = f"its noise is {noise:.1%} of bright tissue, and {MOST_NOISE:.1%} is the limit"
+        typer.echo(f"Left out {len(stack.pixels)} slices of {stack.name!r}: {cause}", err=True)
+
+    stacks = clean_enough(clean_stacks(data, every_plane=True), engine, say)
+    pack = packing.prepare(stacks, embedder, megabytes)
     output.parent.mkdir(parents=True, exist_ok=True)
     pack.save(output)
     typer.echo(
@@ -49,6 +60,9 @@ def train(
     start_from: Annotated[
         Path | None, typer.Option(exists=True, help="Weights to fine-tune.")
     ] = None,
+    compiled: Annotated[
+        bool, typer.Option("--compile", help="Take faster steps. It needs a C++ compiler.")
+    ] = False,
     resnet_dir: ResnetDir = None,
 ) -> None:
     """Train on clean images or on a pack. Run it again to resume."""
@@ -64,7 +78,8 @@ def train(
         start_from = pretrained(VGG16)
     with progress("Training", round(60 * minutes), "s") as advance:
         shown = 0
-        for state in loop.train(Pack.load(pack), model, run, minutes, start_from):
+        states = loop.train(Pack.load(pack), model, run, minutes, start_from, compiled=compiled)
+        for state in states:
             done = round(60 * min(state.minutes, minutes))
             advance(done - shown)
             shown = done

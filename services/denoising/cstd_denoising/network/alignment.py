@@ -17,7 +17,6 @@ from cstd_denoising.network.second_pass import Overlay
 
 MATCHED_SIDE = 128  # Both images are brought to this size, at which little noise is left.
 AGREEING = 3.0  # Pixels of that size, within which a match agrees with a motion.
-LEAST_AGREEMENT = 0.5  # The share of the matches. Other subjects seldom reach it.
 FLOW_SCALES = (8, 4, 4, 2, 2)
 LEAST_LIKENESS = 0.55  # The correlation of fine detail.
 LEAST_OWN_NOISE = 0.75
@@ -34,8 +33,11 @@ class Placed(NamedTuple):
     """How many of their slices below and above ours are looked at too."""
 
 
-def placed(extractor: nn.Module, first: Tensor, reference: Tensor) -> Placed | None:
-    """By the affine motion that most textures agree on, if there is one. Both are (1, 1, H, W)."""
+def placed(extractor: nn.Module, first: Tensor, reference: Tensor, least: float) -> Placed | None:
+    """By the affine motion that textures agree on, if the `least` share of them does.
+
+    Both images are (1, 1, H, W), each of its own size.
+    """
     (ours, our_step), (theirs, their_step) = _small(first), _small(reference)
     query, keys = extractor(ours).float(), extractor(theirs).float()
     index = match(query, keys[None], patch=1)[0].flatten()
@@ -50,7 +52,7 @@ def placed(extractor: nn.Module, first: Tensor, reference: Tensor) -> Placed | N
         weighted = here.T * trust
         motion = torch.linalg.solve_ex(weighted @ here, weighted @ there).result
     agreeing = (here @ motion - there).norm(dim=1) < AGREEING
-    if not (agreeing.float().mean() > LEAST_AGREEMENT and 0.25 < motion[:2].det() < 4):
+    if not (agreeing.float().mean() > least and 0.25 < motion[:2].det() < 4):
         return None
     linear = their_step[:, None] * motion[:2].T / our_step
     # These coordinates count from the image's corner, and a pixel's from its middle.

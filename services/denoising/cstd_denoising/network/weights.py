@@ -41,7 +41,8 @@ def load(path: Path, models: Mapping[str, Callable[[], Denoiser]] = SERVED) -> t
     if metadata.get("format") not in READABLE or name not in models:
         known = ", ".join(models)
         raise InvalidInput("bad_weights", f"{path} is not format {FORMAT} weights of: {known}.")
-    model, tensors = models[name](), load_file(path)
+    with torch.random.fork_rng([]):  # The caller's random numbers go on as they would have.
+        model, tensors = models[name](), load_file(path)
     if isinstance(model, Cstd) and "second_pass.fusion.conv.weight" not in tensors:
         tensors = _from_format_3(tensors, model)
     model.load_state_dict(tensors)

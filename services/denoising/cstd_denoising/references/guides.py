@@ -94,15 +94,11 @@ def other_echoes(stacks: list[Stack]) -> dict[Stack, Guide]:
     """Each echo is guided by the one before, which has more signal; the first by the second."""
     acquisitions: dict[Hashable, list[Stack]] = defaultdict(list)
     for stack in stacks:
-        first = stack.frames[0]
-        if first.geometry is not None:
-            acquisitions[first.layout.stack, first.shape, tuple(stack.axes[0].round(2))].append(
-                stack
-            )
+        if stack.volume is not None:
+            acquisitions[stack.volume].append(stack)
     guides: dict[Stack, Guide] = {}
     for echoes in acquisitions.values():
-        # An echo that comes twice is two time points that nothing tells apart.
-        if len({stack.frames[0].layout.echo for stack in echoes}) == len(echoes) > 1:
+        if len(echoes) > 1:
             echoes.sort(key=lambda stack: stack.frames[0].layout.echo)
             guides.update(zip(echoes, map(Resampled, [echoes[1], *echoes[:-1]]), strict=True))
     return guides
