@@ -1,4 +1,5 @@
 import sqlite3
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -12,7 +13,16 @@ from cstd_denoising.references.retrieval import Retrieval
 from cstd_retrieval.backup import copy_library
 from cstd_retrieval.library import Library
 from cstd_shared.errors import Conflict, CstdError, NotFound, Unavailable
-from cstd_shared.schemas import DIMENSIONS, Addition, NewReference, Picture, Renewal, Search
+from cstd_shared.schemas import (
+    DIMENSIONS,
+    Addition,
+    NewReference,
+    Picture,
+    ReferenceQuery,
+    Renewal,
+    Search,
+    SubjectQuery,
+)
 from servers import KEY, service, wait_for
 
 
@@ -24,10 +34,10 @@ def vector(n):
     return np.random.default_rng(n).standard_normal(DIMENSIONS).astype("<f4")
 
 
-def add(library, *numbers, embedder="one"):
+def add(library, *numbers, embedder="one", subject=None):
     references = [
         NewReference(
-            subject=f"subject-{n % 3}",
+            subject=subject or f"subject-{n % 3}",
             picture=Picture.of(np.full((16, 16), n, np.float32)),
             vector=vector(n).tobytes(),
         )
@@ -69,9 +79,50 @@ def test_searches_equal_brute_force_after_any_history(tmp_path_factory, steps):
         nearest(library, 99, count=2, subject="subject-1")
         == [n for n in expected if n % 3 == 1][:2]
     )
-    assert library.listing(0, 0).total == len(ids)
+    assert library.listing(ReferenceQuery(limit=0)).total == len(ids)
+    counts = sorted(one.references for one in library.subjects(SubjectQuery()).subjects)
+    assert counts == sorted(Counter(n % 3 for n in ids).values())
     found = library.search(Search(embedder="one", vectors=[vector(0).tobytes()], subject="nobody"))
     assert (found.hits, found.library_is_empty, library.is_empty()) == ([[]], not ids, not ids)
+
+
+@given(st.lists(st.sets(st.integers(0, 14), max_size=3), max_size=6), st.booleans())
+def test_turning_pages_misses_nothing_that_stays(tmp_path_factory, changes, by_subject):
+    library = opened(tmp_path_factory.mktemp("pages"))
+    ids = {n: add(library, n, subject=f"s{n}").ids[0] for n in range(10)}
+    stay = {n: library.describe(id_).subject for n, id_ in ids.items()}
+    seen, after, changes = [], 0, iter(changes)
+    while after is not None:
+        if by_subject:
+            page = library.subjects(SubjectQuery(after=after, limit=3))
+        else:
+            page = library.listing(ReferenceQuery(after=after, limit=3))
+        listed = [one.subject for one in (page.subjects if by_subject else page.references)]
+        everyone = [one.subject for one in library.listing(ReferenceQuery()).references]
+        assert (page.total, listed) == (len(ids), everyone[page.offset :][:3])
+        seen, after = seen + listed, page.next
+        for n in next(changes, []):
+            stay.pop(n, None)
+            if n in ids:
+                library.remove(ids.pop(n))
+            else:
+                [ids[n]] = add(library, n, subject=f"s{n}").ids
+    assert [subject for subject in seen if subject in stay.values()] == list(stay.values())
+
+
+def test_a_subject_is_found_and_removed_by_name_or_label(tmp_path):
+    library = opened(tmp_path)
+    add(library, *range(7))
+    first, second, third = library.subjects(SubjectQuery()).subjects
+    for text in ("subject-1", second.label[:8].upper(), second.subject):
+        assert library.subjects(SubjectQuery(subject=text)).subjects == [second]
+    assert library.subjects(SubjectQuery(subject="subject")).total == 0
+    assert library.listing(ReferenceQuery(subject=first.label)).total == 3
+    assert library.remove_subject(first.label[:8]).removed == 0  # It could be a PatientID.
+    assert library.remove_subject(first.label).removed == 3
+    add(library, 50, subject=third.label)
+    assert library.remove_subject(third.label).removed == 1  # A name comes before a label.
+    assert library.subjects(SubjectQuery()).subjects == [second, third]
 
 
 def test_searches_stay_right_while_the_library_changes(tmp_path):
@@ -227,9 +278,10 @@ def test_a_library_as_the_first_release_stored_it_opens_whole(tmp_path):
         db.execute("INSERT INTO slices VALUES (1, ?, ?, ?, ?, ?, ?)", [*row, pixels])
         db.execute("INSERT INTO vectors VALUES (1, 'one', ?)", [vector(4).tobytes()])
     library = opened(tmp_path)
-    assert [list(r.model_dump(mode="json").values()) for r in library.listing(0, 9).references] == [
-        row
-    ]
+    assert [
+        list(r.model_dump(mode="json").values())
+        for r in library.listing(ReferenceQuery()).references
+    ] == [row]
     assert add(library, 4, 5).new == 1
     assert nearest(library, 5, count=2, subject="subject-1") == [4]
     assert nearest(library, 4, count=2, not_subject="subject-1") == [5]

@@ -2,6 +2,7 @@ import io
 import signal
 import socket
 
+import nibabel
 import numpy as np
 import pytest
 import redis
@@ -9,7 +10,9 @@ import torch
 from PIL import Image, ImageDraw
 from safetensors.torch import load_file
 from torchvision.models import resnet50
+from typer.testing import CliRunner
 
+from cstd.cli import references
 from cstd_denoising.formats.containers import Member
 from cstd_denoising.network.extractor import imagenet_input
 from cstd_denoising.options import Options
@@ -18,7 +21,7 @@ from cstd_denoising.references import cache
 from cstd_denoising.references.resnet import ResNet50
 from cstd_shared.errors import NotFound
 from scans import brain, dicom, error, noisy, noisy_slices, npy, parsed, png, series, zipped
-from servers import redis_server, service, wait_for
+from servers import KEY, redis_server, service, wait_for
 
 
 def add(http, content, **query):
@@ -70,6 +73,8 @@ def test_a_reference_is_stored_once_and_can_be_removed(http, client):
     assert add(http, dicom(brain(), "A")) == {"ids": [id_], "new": 0, "left_out": {}}
     add(http, zipped({"B/1.npy": npy(brain(70)), "B/2.npy": npy(brain(71))}))
     assert http.get(f"/v1/references/{id_}").json()["rows"] == 96
+    listed = http.get("/v1/references/subjects").json()
+    assert [one["references"] for one in listed["subjects"]] == [1, 2]
     assert client.reembed() == 0
     assert (
         client.remove_subject("B"),
@@ -78,6 +83,67 @@ def test_a_reference_is_stored_once_and_can_be_removed(http, client):
     ) == (2, 1, 0)
     with pytest.raises(NotFound):
         client.denoise(dicom(), Options(reference=id_))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "POST ",
+        "GET ",
+        "DELETE ?subject=A&",
+        "GET /subjects",
+        "POST /search",
+        "POST /reembed",
+        "GET /{id}",
+        "GET /{id}/image",
+        "DELETE /{id}",
+    ],
+)
+def test_a_misspelt_parameter_is_refused_and_changes_nothing(http, client, call):
+    [id_] = add(http, dicom(brain(), "A"))["ids"]
+    method, path = call.format(id=id_).split(" ")
+    address = f"/v1/references{path}{'' if '?' in path else '?'}subjct=B"
+    problem = http.request(method, address, content=dicom(brain(70))).json()
+    assert (problem["code"], problem["detail"][:7]) == ("invalid_request", "subjct:")
+    assert client.references().total == 1
+
+
+def test_the_librarys_routes_list_their_own_error_codes(http):
+    paths = http.get("/openapi.json").json()["paths"]
+
+    def codes(method, path):
+        answers = paths[f"/v1/references{path}"][method]["responses"].values()
+        kinds = [kind for answer in answers for kind in answer.get("content", {}).values()]
+        return {code for kind in kinds for code in kind.get("examples", {})}
+
+    always = {"invalid_request", "unauthorized", "foreign_origin", "foreign_host"}
+    assert codes("get", "") == codes("delete", "") == always | {"retrieval_unavailable"}
+    assert codes("get", "/{id}") - codes("get", "") == {"reference_not_found"}
+    assert codes("post", "") - codes("post", "/search") == {
+        "no_subject",
+        "lossy",
+        "vendor_denoised",
+    }
+
+
+def test_the_command_keeps_subjects_apart_and_pairs_together(
+    denoiser, client, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CSTD_API_KEY", KEY)
+    monkeypatch.setattr(references, "FILES_AT_ONCE", 1)
+    for n, folder in enumerate(["site-a/anna", "site-a/ben", "site-b/ben"]):
+        (tmp_path / folder / "anat").mkdir(parents=True)
+        pair = nibabel.Nifti1Pair(brain(70 + n).T[..., None], np.eye(4))
+        nibabel.save(pair, tmp_path / folder / "anat/t1.img")
+
+    def run(*arguments):
+        return CliRunner().invoke(references.app, [*map(str, arguments), "--url", denoiser.url])
+
+    assert "different subjects" in str(run("add", tmp_path).exception)
+    assert run("add", tmp_path / "site-a").stdout == "2 slices added, 0 already there\n"
+    label = run("list").stdout.split()[2]
+    assert run("remove", "--subject", label).stdout == "1 removed\n"
+    assert (client.remove_subject("anna"), client.remove_subject("ben")) == (0, 1)
 
 
 def test_references_are_turned_upright(http, client):
@@ -152,9 +218,11 @@ def test_redis_caches_embeddings_and_is_never_needed(http, retrieval):
             assert cached.http.post("/v1/denoise", content=source).content == first.content
 
 
+@pytest.mark.timeout(30)
 def test_a_redis_that_never_answers_is_given_up_on(caplog):
+    """Its socket would wait for an hour, as a name look-up can, so only the cache can give up."""
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        hanging = cache.Cache(f"redis://127.0.0.1:{silent.getsockname()[1]}", 60)
+        address = f"redis://127.0.0.1:{silent.getsockname()[1]}?socket_timeout=3600"
+        hanging = cache.Cache(address, 60)
         assert [hanging.get(["key"]) for _ in range(5)] == [{}] * 5
         assert caplog.text.count("does not answer") == 1
-    assert cache.PATIENCE_SECONDS < 0.05

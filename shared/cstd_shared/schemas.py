@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 DIMENSIONS = 2048
 MOST_AT_ONCE = 256
 REFERENCE_ID = "[0-9a-f]{16}"
+LABEL_DIGITS = 12  # Of a subject's hash. So many that no PatientID is mistaken for a label.
 
 
 class Wire(BaseModel):
@@ -76,10 +77,59 @@ class Reference(Wire):
     added: datetime
 
 
-class Listing(Wire):
-    total: int
+class Paging(Wire):
+    model_config = ConfigDict(extra="forbid")
+
+    after: int = Field(
+        0,
+        ge=0,
+        le=1 << 62,
+        description="The `next` of the page before. It keeps its place when the library changes.",
+        examples=[1207],
+    )
+    limit: int = Field(100, ge=0, le=1000, description="How many to list.", examples=[20])
+
+
+class ReferenceQuery(Paging):
+    offset: int = Field(0, ge=0, le=1 << 40, description="How many to skip.", examples=[100])
+    subject: str | None = Field(
+        None,
+        min_length=1,
+        description="Only this subject's, by its name or its label.",
+        examples=["volunteer-7"],
+    )
+
+
+class SubjectQuery(Paging):
+    subject: str | None = Field(
+        None,
+        min_length=1,
+        description="Only the subject with this whole name, and those whose label begins so.",
+        examples=["volunteer-7"],
+    )
+
+
+class Page(Wire):
+    total: int = Field(description="On all pages together.")
+    offset: int = Field(description="How many come before this page.")
+    next: int | None = Field(description="The `after` of the next page, if there is one.")
+
+
+class Listing(Page):
     embedder: str | None
     references: list[Reference]
+
+
+class Subject(Wire):
+    subject: str = Field(description="The keyed hash of its name, which is itself not stored.")
+    label: str = Field(description="The start of that hash, by which people tell subjects apart.")
+    references: int
+    added: datetime = Field(description="When its first reference was.")
+
+
+class Subjects(Page):
+    references: int = Field(description="Of the subjects on all pages together.")
+    subjects: list[Subject]
 
 
 class Removed(Wire):

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import Body, FastAPI, Query
+from fastapi import Body, FastAPI
 
 from cstd_retrieval.library import Library
 from cstd_retrieval.settings import Settings
@@ -25,11 +25,14 @@ def create_app(settings: Settings) -> FastAPI:
     def add(addition: schemas.Addition) -> schemas.Added:
         return library.add(addition)
 
-    @app.get("/v1/references")
-    def listing(
-        offset: Annotated[int, Query(ge=0, le=1 << 40)], limit: Annotated[int, Query(ge=0, le=1000)]
-    ) -> schemas.Listing:
-        return library.listing(offset, limit)
+    # A subject's name travels in a body, which no proxy logs.
+    @app.post("/v1/references/list")
+    def listing(query: schemas.ReferenceQuery) -> schemas.Listing:
+        return library.listing(query)
+
+    @app.post("/v1/references/subjects")
+    def subjects(query: schemas.SubjectQuery) -> schemas.Subjects:
+        return library.subjects(query)
 
     @app.post("/v1/references/search")
     def search(query: schemas.Search) -> schemas.Found:

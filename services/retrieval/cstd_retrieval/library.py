@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cstd_retrieval import listings
 from cstd_retrieval.index import Index, matrix
 from cstd_retrieval.store import Store
 from cstd_retrieval.upkeep import Upkeep
@@ -31,7 +32,7 @@ class Library:
     def search(self, search: schemas.Search) -> schemas.Found:
         with self._upkeep.index() as index:
             self._require(search.embedder)
-            own = self._store.numbers_of_subject(search.not_subject) if search.not_subject else []
+            own = self._numbers_of(search.not_subject) if search.not_subject else []
             if search.subject is None:
                 hits = self._nearest(index, search, own)
             else:
@@ -47,13 +48,13 @@ class Library:
         with self._store.transaction("DEFERRED"):
             return self._store.is_empty()
 
-    def listing(self, offset: int, limit: int) -> schemas.Listing:
+    def listing(self, query: schemas.ReferenceQuery) -> schemas.Listing:
         with self._store.transaction("DEFERRED"):
-            return schemas.Listing(
-                total=self._store.count(),
-                embedder=self._store.embedder(),
-                references=self._store.page(offset, limit),
-            )
+            return listings.references(self._store, query)
+
+    def subjects(self, query: schemas.SubjectQuery) -> schemas.Subjects:
+        with self._store.transaction("DEFERRED"):
+            return listings.subjects(self._store, query)
 
     def describe(self, id_: str) -> schemas.Reference:
         with self._store.transaction("DEFERRED"):
@@ -70,8 +71,9 @@ class Library:
             self._store.delete(numbers := self._existing(id_))
         return self._forget(numbers)
 
-    def remove_subject(self, subject: str) -> schemas.Removed:
+    def remove_subject(self, name_or_label: str) -> schemas.Removed:
         with self._store.transaction("IMMEDIATE"):
+            subject = listings.subject_meant(self._store, name_or_label)
             self._store.delete(numbers := self._store.numbers_of_subject(subject))
         return self._forget(numbers)
 
@@ -87,12 +89,15 @@ class Library:
                 self._upkeep.grew()
             return schemas.Outstanding(pictures={i: self._store.picture(i) for i in lacking})
 
+    def _numbers_of(self, subject: str) -> list[int]:
+        return self._store.numbers_of_subject(self._store.hashed(subject))
+
     def _index_of(self, subject: str, search: schemas.Search) -> Index:
         """An exact index, since the compressed one scans only lists that may hold none of theirs.
 
         Of a very large subject it keeps those that can still be among the nearest.
         """
-        index, numbers = Index(), self._store.numbers_of_subject(subject)
+        index, numbers = Index(), self._numbers_of(subject)
         kept: set[int] = set()
         for first in range(0, len(numbers), COMPARED_AT_ONCE):
             if kept:

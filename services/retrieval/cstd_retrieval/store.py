@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from platformdirs import user_data_path
 
@@ -33,9 +33,20 @@ SCHEMA = (
     *codes.SCHEMA,
     f"PRAGMA user_version = {FORMAT}",
 )
-DESCRIPTION = "SELECT id, subject, rows, columns, added FROM slices"
+DESCRIPTION = "SELECT number, id, subject, rows, columns, added FROM slices"
 VECTORS = """SELECT number, vector FROM vectors
     WHERE embedder = (SELECT value FROM facts WHERE name = 'embedder')"""
+
+
+class Tally(NamedTuple):
+    first: int
+    """The number of the subject's oldest reference."""
+    subject: str
+    references: int
+
+
+def _of(subject: str | None) -> str:
+    return "subject = :subject" if subject else "TRUE"
 
 
 @contextmanager
@@ -90,8 +101,8 @@ class Store:
         if not found:
             for statement in SCHEMA:
                 self._db.execute(statement)
-            self._db.execute("INSERT INTO facts VALUES ('key', ?)", [self._hashed("")])
-        elif self._fact("key") != self._hashed(""):
+            self._db.execute("INSERT INTO facts VALUES ('key', ?)", [self.hashed("")])
+        elif self._fact("key") != self.hashed(""):
             raise Conflict("wrong_subject_key", f"{folder / KEY} is missing, or another library's.")
 
     @contextmanager
@@ -118,7 +129,7 @@ class Store:
         picture, id_ = new.picture, new.picture.id
         cursor = self._db.execute(
             "INSERT OR IGNORE INTO slices (id, subject, rows, columns, pixels) VALUES (?,?,?,?,?)",
-            [id_, self._hashed(new.subject), picture.rows, picture.columns, picture.content],
+            [id_, self.hashed(new.subject), picture.rows, picture.columns, picture.content],
         )
         if cursor.rowcount:
             self.set_vector(id_, embedder, new.vector)
@@ -144,9 +155,9 @@ class Store:
             (SELECT 1 FROM vectors WHERE vectors.number = slices.number AND embedder = ?) LIMIT ?"""
         return [row["id"] for row in self._db.execute(query, [embedder, most])]
 
-    def numbers_of_subject(self, subject: str) -> list[int]:
+    def numbers_of_subject(self, hashed: str) -> list[int]:
         query = "SELECT number FROM slices WHERE subject = ?"
-        return [row["number"] for row in self._db.execute(query, [self._hashed(subject)])]
+        return [row["number"] for row in self._db.execute(query, [hashed])]
 
     def numbers_of_id(self, id_: str) -> list[int]:
         return [row[0] for row in self._db.execute("SELECT number FROM slices WHERE id = ?", [id_])]
@@ -162,9 +173,29 @@ class Store:
     def count(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM slices").fetchone()[0])
 
-    def page(self, offset: int, limit: int) -> list[Reference]:
-        rows = self._db.execute(f"{DESCRIPTION} ORDER BY number LIMIT ? OFFSET ?", [limit, offset])
-        return [Reference(**row) for row in rows]
+    def counts(self, subject: str | None, up_to: int) -> tuple[int, int]:
+        """Of the references of the subject with this hash, or of all: all, and up to a number."""
+        query = f"SELECT count(*), total(number <= :up_to) FROM slices WHERE {_of(subject)}"
+        total, before = self._db.execute(query, {"subject": subject, "up_to": up_to}).fetchone()
+        return total, int(before)
+
+    def page(
+        self, subject: str | None, after: int, offset: int, limit: int
+    ) -> dict[int, Reference]:
+        query = f"""{DESCRIPTION} WHERE {_of(subject)} AND number > :after
+            ORDER BY number LIMIT :limit OFFSET :offset"""
+        values = {"subject": subject, "after": after, "offset": offset, "limit": limit}
+        return {row["number"]: Reference(**row) for row in self._db.execute(query, values)}
+
+    def tallies(self, beginning: str = "") -> list[Tally]:
+        """Of the subjects whose hash begins so, oldest first. It reads only an index."""
+        query = """SELECT min(number), subject, count(*) FROM slices
+            WHERE subject BETWEEN ?1 AND ?1 || 'g' GROUP BY subject ORDER BY 1"""
+        return [Tally(*row) for row in self._db.execute(query, [beginning])]
+
+    def added(self, number: int) -> str:
+        query = "SELECT added FROM slices WHERE number = ?"
+        return str(self._db.execute(query, [number]).fetchone()[0])
 
     def describe(self, id_: str) -> Reference:
         return Reference(**self._db.execute(f"{DESCRIPTION} WHERE id = ?", [id_]).fetchone())
@@ -176,5 +207,5 @@ class Store:
     def _fact(self, name: str) -> str:
         return str(self._db.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()[0])
 
-    def _hashed(self, subject: str) -> str:
+    def hashed(self, subject: str) -> str:
         return hmac.new(self._key, subject.encode(), "sha256").hexdigest()[:32]

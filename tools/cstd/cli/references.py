@@ -2,14 +2,18 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cstd.cli.terminal import DataDir, Json, Url, progress
 from cstd_shared.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from cstd_denoising.formats.containers import Member
 
 BYTES_AT_ONCE, FILES_AT_ONCE = 8 << 20, 64
 app = typer.Typer(help="Manage the reference library.", no_args_is_help=True)
@@ -26,35 +30,46 @@ def add(
     """Add clean slices. Empty, noisy and annotated ones are left out."""
     from cstd.client import connect
     from cstd.export.folders import with_folders
-    from cstd_denoising.formats.containers import Member
+    from cstd_denoising.formats.subjects import check_apart
     from cstd_denoising.reports import Ingested
 
     total, left_out = Ingested(), Counter[str]()
     with ExitStack() as stack:
         members = [member for path in paths for member in with_folders(path, stack)]
+        if subject is None:
+            check_apart(member.name for member in members)  # The service sees one batch at a time.
         client = stack.enter_context(connect(url, data_dir))
         advance = stack.enter_context(progress("Adding", len(members), "file"))
-        batch, size = [], 0
-        for n, member in enumerate(members, 1):
-            try:
-                content = member.read()
-                batch.append(Member(member.name, content.__bytes__))
-                size += len(content)
-            except InvalidInput as error:
-                left_out[error.code] += 1
-            if batch and (
-                size >= BYTES_AT_ONCE or len(batch) == FILES_AT_ONCE or n == len(members)
-            ):
-                ingested = client.add_references(batch, subject)
-                total.ids, total.new = total.ids + ingested.ids, total.new + ingested.new
-                left_out.update(ingested.left_out)
-                advance(len(batch))
-                batch, size = [], 0
+        for batch in _batches(members, left_out):
+            ingested = client.add_references(batch, subject)
+            total.ids, total.new = total.ids + ingested.ids, total.new + ingested.new
+            left_out.update(ingested.left_out)
+            advance(len(batch))
     total.left_out = dict(left_out)
     lines = [f"{total.new} slices added, {len(total.ids) - total.new} already there"]
     lines += [f"{count} left out: {reason}" for reason, count in left_out.most_common()]
     typer.echo(total.model_dump_json() if as_json else "\n".join(lines))
     raise typer.Exit(not total.ids)
+
+
+def _batches(members: list["Member"], left_out: Counter[str]) -> Iterator[list["Member"]]:
+    """An image stays with its sidecars and its .hdr. What cannot be read is counted."""
+    from cstd_denoising.formats.names import with_companions
+
+    batch, size = [], 0
+    for image, companions in with_companions(members).items():
+        try:
+            contents = {member: member.read() for member in (image, *companions.values())}
+        except InvalidInput as error:
+            left_out[error.code] += 1
+            continue
+        batch += [member._replace(read=content.__bytes__) for member, content in contents.items()]
+        size += sum(map(len, contents.values()))
+        if size >= BYTES_AT_ONCE or len(batch) >= FILES_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 @app.command("list")
@@ -65,13 +80,14 @@ def list_references(
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
-    """List references, oldest first. Subjects show as keyed hashes."""
+    """List references, oldest first. Subjects show by their labels."""
     from cstd.client import connect
+    from cstd_shared.schemas import LABEL_DIGITS
 
     with connect(url, data_dir) as client:
         listing = client.references(offset, limit)
     lines = [
-        f"{r.id}  subject {r.subject[:12]}  {r.rows}×{r.columns}  {r.added:%Y-%m-%d}"
+        f"{r.id}  subject {r.subject[:LABEL_DIGITS]}  {r.rows}×{r.columns}  {r.added:%Y-%m-%d}"
         for r in listing.references
     ]
     lines.append(f"{len(listing.references)} of {listing.total} references")
@@ -81,7 +97,9 @@ def list_references(
 @app.command()
 def remove(
     ids: Annotated[list[str] | None, typer.Argument(help="References' ids.")] = None,
-    subject: Annotated[str | None, typer.Option(help="A PatientID, or a folder's name.")] = None,
+    subject: Annotated[
+        str | None, typer.Option(help="Its name when it was added, or its label.")
+    ] = None,
     url: Url = None,
     data_dir: DataDir = None,
     as_json: Json = False,

@@ -15,7 +15,7 @@ TIMEOUT = httpx.Timeout(15, connect=1)
 Answer = TypeVar("Answer", bound=BaseModel)
 
 
-class Subject(BaseModel):
+class Removal(BaseModel):
     subject: str
 
 
@@ -42,8 +42,11 @@ class Retrieval:
     def renew(self, renewal: schemas.Renewal) -> schemas.Outstanding:
         return self._call(schemas.Outstanding, "POST", "/renew", renewal)
 
-    def listing(self, offset: int, limit: int) -> schemas.Listing:
-        return self._call(schemas.Listing, "GET", f"?offset={offset}&limit={limit}")
+    def listing(self, query: schemas.ReferenceQuery) -> schemas.Listing:
+        return self._call(schemas.Listing, "POST", "/list", query)
+
+    def subjects(self, query: schemas.SubjectQuery) -> schemas.Subjects:
+        return self._call(schemas.Subjects, "POST", "/subjects", query)
 
     def describe(self, id_: str) -> schemas.Reference:
         return self._call(schemas.Reference, "GET", f"/{id_}")
@@ -55,7 +58,7 @@ class Retrieval:
         return self._call(schemas.Removed, "DELETE", f"/{id_}")
 
     def remove_subject(self, subject: str) -> schemas.Removed:
-        return self._call(schemas.Removed, "POST", "/remove", Subject(subject=subject))
+        return self._call(schemas.Removed, "POST", "/remove", Removal(subject=subject))
 
     def _call(
         self, answer: type[Answer], method: str, path: str, body: BaseModel | None = None
