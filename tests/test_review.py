@@ -1,11 +1,13 @@
 """POST /v1/review, and the OpenAPI description."""
 
+import random
+
 import numpy as np
 import pytest
 
 from cstd_denoising.formats.containers import Member
 from cstd_denoising.options import Options, ReviewOptions
-from scans import brain, dicom, noisy_slices, parsed, series
+from scans import brain, dicom, identifiers, noisy_slices, parsed, saved, series
 
 
 def members(files):
@@ -21,6 +23,8 @@ def test_a_review_shows_what_denoising_returns_in_order_of_position(client, http
     )
     start, opening, *slices, skipped = client.review(files, ReviewOptions(strength=0.6))
     assert (start.series, opening.label, opening.slices) == (2, label, 4)
+    uid = parsed(files[0].read()).SeriesInstanceUID
+    assert [(one.name, one.files) for one in start.contents] == [(uid, 4), ("4", 1)]
     assert (skipped.entry.name, skipped.entry.code) == ("4", "unsupported_format")
     assert [view.name for view in slices] == ["3", "2", "1", "0"]
 
@@ -35,12 +39,64 @@ def test_a_review_shows_what_denoising_returns_in_order_of_position(client, http
         assert (view.references, view.drew_on, view.aspect) == ([id_], ["neighbours"], 1.5)
         assert view.sigma_before == pytest.approx(entry.sigma, rel=1e-3)
         assert view.sigma_after == pytest.approx(0.4 * entry.sigma, rel=0.3)
-        assert view.attention.pixels().shape == (24, 20)
+        checks = (view.shift, view.residual, view.held_back)
+        assert checks == pytest.approx((entry.shift, entry.residual, entry.held_back), abs=0.06)
+        assert view.residual > 0.2
     assert [
         v.name
         for v in client.review(files[:4], ReviewOptions(slices="middle"))
         if v.kind == "slice"
     ] == ["1"]
+
+
+def shown(client, files):
+    """The opening line, and the files' numbers by volume and position."""
+    options = ReviewOptions(strength=0, reference="none")
+    mixed = members(files)
+    random.Random(0).shuffle(mixed)
+    _, opening, *slices = client.review(mixed, options)
+    return opening, {(view.volume, view.position): int(view.name) for view in slices}
+
+
+def acquired(count, attributes):
+    shared, images = identifiers(), noisy_slices(count, (32, 32))
+    return [
+        dicom(image, InstanceNumber=n + 1, **shared, **attributes(n))
+        for n, image in enumerate(images)
+    ]
+
+
+def at(position):
+    return {"ImagePositionPatient": [0, 0, 3 * position]}
+
+
+@pytest.mark.parametrize(
+    ("count", "attributes", "place"),
+    [
+        (6, lambda n: at(n) | {"AcquisitionNumber": 1 + n % 2}, lambda n: (0, n)),
+        (6, lambda n: at(n) | {"TriggerTime": 500 * (n % 2) + n}, lambda n: (0, n)),
+        (6, lambda n: at(0) | {"TriggerTime": 40 * n}, lambda n: (n, 0)),
+        (6, lambda n: at(n // 3) | {"TriggerTime": 40 * (n % 3)}, lambda n: (n % 3, n // 3)),
+        (6, lambda n: at(n // 2) | {"EchoTime": 9 + 80 * (n % 2)}, lambda n: (n % 2, n // 2)),
+        (5, lambda n: at(n % 3) | {"AcquisitionNumber": 1 + n // 3}, lambda n: (n // 3, n % 3)),
+    ],
+    ids=["interleaved", "gated", "cine", "cine stack", "two echoes", "broken off"],
+)
+def test_slices_are_placed_in_anatomy_and_time(client, count, attributes, place):
+    opening, found = shown(client, acquired(count, attributes))
+    assert found == {place(n): n for n in range(count)}
+    assert (opening.volumes - 1, opening.positions - 1) == tuple(np.max(list(found), axis=0))
+
+
+@pytest.mark.parametrize("folder", ["siemens-prostate-t2", "philips-t1-thin", "ge-signed"])
+def test_real_slices_numbered_as_two_interleaved_passes_are_one_stack(client, data, folder):
+    datasets = [parsed(f.read_bytes()) for f in sorted((data / "dicom" / folder).glob("*.dcm"))]
+    for n, dataset in enumerate(datasets):
+        dataset.AcquisitionNumber = 1 + n % 2
+    opening, found = shown(client, [saved(dataset) for dataset in datasets])
+    heights = [datasets[found[0, n]].SliceLocation for n in range(len(datasets))]
+    assert opening.volumes == 1
+    assert heights in (sorted(heights), sorted(heights, reverse=True))
 
 
 def test_a_review_that_cannot_start_gets_a_status(http):
