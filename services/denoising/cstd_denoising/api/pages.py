@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Response
-from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
@@ -34,14 +33,7 @@ def add_pages(app: FastAPI) -> None:
 
     @app.get("/docs", include_in_schema=False)
     async def openapi_page() -> Response:
-        return get_swagger_ui_html(
-            openapi_url="openapi.json",
-            title="cstd API",
-            swagger_js_url="static/swagger/swagger-ui-bundle.js",
-            swagger_css_url="static/swagger/swagger-ui.css",
-            swagger_favicon_url="static/icon.svg",
-            swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
-        )
+        return FileResponse(PAGE / "docs.html")
 
     app.description, app.servers = TOUR, [{"url": "."}]
     app.openapi_tags = [{"name": name} for name in ("denoising", "library", "PACS", "probes")]

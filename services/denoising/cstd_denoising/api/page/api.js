@@ -1,36 +1,44 @@
 // The service's public API.
 
-import { $, agreed } from "./status.js";
+import { $, agreed, Problem } from "./status.js";
 
+const STORED_KEY = "cstd-api-key";
 const UNREACHABLE = "The service does not answer. Check that it is running, then try again.";
-const ADVICE = {
-  unauthorized: "This service needs its API key. Try again to enter it.",
-  no_subject: "The file has no PatientID and no folder. Type a name under Subject, then try again.",
-};
+const NO_KEY = "This service needs its API key. Try again to enter it.";
 
-async function askForKey() {
-  $("key-advice").textContent = sessionStorage.key
+let asking = null; // Calls that are refused together share one question.
+
+async function askForKey(refused) {
+  $("key-advice").textContent = refused
     ? "That key was refused. Check it against CSTD_API_KEY."
     : "It is the CSTD_API_KEY that the service was started with. It is kept until this tab closes.";
-  if (!(await agreed($("key-dialog")))) return false;
-  sessionStorage.key = $("key").value.trim();
-  $("key").value = "";
-  return true;
+  const given = await agreed($("key-dialog"));
+  if (given) sessionStorage.setItem(STORED_KEY, $("key").value.trim());
+  [$("key").value, asking] = ["", null];
+  return given;
 }
 
 function unreachable(error) {
-  throw error.name === "AbortError" ? error : new Error(UNREACHABLE);
+  throw error.name === "AbortError" ? error : new Problem(UNREACHABLE);
 }
 
 export async function call(method, path, query = {}, { body, signal } = {}) {
-  const headers = sessionStorage.key ? { Authorization: `Bearer ${sessionStorage.key}` } : {};
+  const key = sessionStorage.getItem(STORED_KEY);
+  const headers = key ? { Authorization: `Bearer ${key}` } : {};
   const address = `${path}?${new URLSearchParams(query)}`;
   const response = await fetch(address, { method, headers, body, signal }).catch(unreachable);
   if (response.ok) return response;
-  if (response.status === 401 && (await askForKey())) return call(method, path, query, { body, signal });
+  if (response.status === 401) {
+    const renewed = key !== sessionStorage.getItem(STORED_KEY) || (await (asking ??= askForKey(key)));
+    if (renewed) return call(method, path, query, { body, signal });
+    throw new Problem(NO_KEY);
+  }
   const problem = await response.json().catch(() => ({}));
-  throw new Error(ADVICE[problem.code] ?? problem.detail ?? `The service answered ${response.status}.`);
+  throw new Problem(problem.detail ?? `The service answered with status ${response.status}.`);
 }
+
+export const json = async (...request) => (await call(...request)).json().catch(unreachable);
+export const blobOf = (response) => response.blob().catch(unreachable);
 
 export async function* lines(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
@@ -54,7 +62,7 @@ export async function showReference(image, id) {
   if (image.dataset.id === id) return;
   image.dataset.id = id;
   image.removeAttribute("src");
-  const picture = await (await call("GET", `v1/references/${id}/image`)).blob();
+  const picture = await blobOf(await call("GET", `v1/references/${id}/image`));
   if (image.dataset.id !== id) return;
   const address = (image.src = URL.createObjectURL(picture));
   await image.decode().catch(() => {});

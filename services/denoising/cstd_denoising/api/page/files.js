@@ -1,11 +1,18 @@
-// What the user chose or dropped, as one request body.
+// What the user chose or dropped: a list of { file, path }.
 
-const MOST_FILES = 0xffff; // Of a zip without its 64-bit extension.
-const MOST_BYTES = 0xf0000000;
-const CRC_TABLE = Uint32Array.from({ length: 256 }, (_, value) => {
-  for (let bit = 0; bit < 8; bit++) value = (value >>> 1) ^ (value & 1 ? 0xedb88320 : 0);
-  return value;
-});
+import { counted } from "./status.js";
+
+export const naturally = new Intl.Collator("en", { numeric: true }).compare;
+export const folderOf = (path) => path.slice(0, Math.max(path.lastIndexOf("/"), 0));
+export const isOneFile = (files) => files.length === 1 && !folderOf(files[0].path);
+
+/** The one file or folder that was given, if it was one. */
+export function nameOf(files) {
+  const tops = new Set(files.map(({ path }) => path.split("/")[0]));
+  return tops.size === 1 ? [...tops][0] : null;
+}
+
+export const titleOf = (files) => nameOf(files) ?? counted(files.length, "file");
 
 export const picked = (input) => [...input.files].map((file) => ({ file, path: file.webkitRelativePath || file.name }));
 
@@ -26,41 +33,4 @@ async function filesUnder(entry) {
     for (const child of batch) files.push(await filesUnder(child));
   }
   return files.flat();
-}
-
-export const isOneFile = (files) => files.length === 1 && files[0].path === files[0].file.name;
-
-/** One file goes as it is. Several go as a zip, which refers to them and does not copy them. */
-export async function asBody(files, advance, signal) {
-  if (!files.length) throw new Error("That holds no files. Choose a folder with images in it.");
-  if (isOneFile(files)) return files[0].file;
-  if (files.length >= MOST_FILES || files.reduce((sum, { file }) => sum + file.size, 0) > MOST_BYTES) {
-    throw new Error("That is too much for one upload. Choose one study, or use cstd denoise.");
-  }
-  const entries = [];
-  const directory = [];
-  let offset = 0;
-  for (const [n, { file, path }] of files.entries()) {
-    signal.throwIfAborted();
-    advance(n, files.length);
-    const name = new TextEncoder().encode(path);
-    const crc = crc32(new Uint8Array(await file.arrayBuffer()));
-    const [version, utf8, stored, midnight, firstDay] = [20, 0x800, 0, 0, 0x21];
-    const facts = [u16(version, utf8, stored, midnight, firstDay), u32(crc, file.size, file.size), u16(name.length, 0)];
-    entries.push(u32(0x04034b50), ...facts, name, file);
-    directory.push(u32(0x02014b50), u16(version), ...facts, u16(0, 0, 0), u32(0, offset), name);
-    offset += 30 + name.length + file.size;
-  }
-  const listed = new Blob(directory);
-  const end = [u32(0x06054b50), u16(0, 0, files.length, files.length), u32(listed.size, offset), u16(0)];
-  return new Blob([new Blob(entries), listed, ...end]);
-}
-
-const u16 = (...values) => Uint16Array.from(values);
-const u32 = (...values) => Uint32Array.from(values);
-
-function crc32(bytes) {
-  let crc = ~0;
-  for (let n = 0; n < bytes.length; n++) crc = CRC_TABLE[(crc ^ bytes[n]) & 255] ^ (crc >>> 8);
-  return ~crc;
 }

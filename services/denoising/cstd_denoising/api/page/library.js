@@ -1,74 +1,85 @@
-// Browses the reference library, adds to it and removes from it.
+// Lists the library by subject, and removes from it.
 
-import { call, showReference } from "./api.js";
-import { asBody } from "./files.js";
-import { $, agreed, attempt, counted, job, progress } from "./status.js";
+import { json, showReference } from "./api.js";
+import { Pager } from "./pager.js";
+import { $, agreed, attempt, counted, fromTemplate, tell } from "./status.js";
 
-const PAGE = 48;
-let offset = 0;
+const TYPING_PAUSE = 200; // Milliseconds.
+const subjects = new Pager($("subject-pager"), "v1/references/subjects", 20, showSubjects);
+const references = new Pager($("reference-pager"), "v1/references", 48, showReferences);
 
-const subject = () => $("subject").value.trim();
+let chosen; // The subject whose references show.
+let typing;
 
-export async function list() {
-  const { total, references } = await (await call("GET", "v1/references", { offset, limit: PAGE })).json();
-  if (offset && offset >= total) {
-    offset = PAGE * Math.max(Math.ceil(total / PAGE) - 1, 0);
-    return list();
-  }
-  $("library-count").textContent = total ? counted(total, "reference") : "Library";
-  $("library-empty").hidden = total > 0;
-  $("references").replaceChildren(...references.map(card));
-  $("pager").hidden = total <= PAGE;
-  $("page-range").textContent = `${offset + 1} to ${offset + references.length}`;
-  [$("earlier").disabled, $("later").disabled] = [!offset, offset + PAGE >= total];
+export function list() {
+  const subject = $("filter").value.trim();
+  return subjects.load(subject ? { subject } : {});
 }
 
-function card({ id, subject, rows, columns, added }) {
-  const item = $("reference-card").content.cloneNode(true);
-  const [image, facts, button] = item.querySelectorAll("img, span, button");
-  showReference(image, id).catch(() => (image.alt = "No picture"));
-  image.title = id;
-  facts.textContent = `Subject ${subject.slice(0, 8)}\n${rows}×${columns}, ${added.slice(0, 10)}`;
-  button.setAttribute("aria-label", `Remove reference ${id}`);
-  button.onclick = () => remove(`Remove reference ${id}?`, `v1/references/${id}`);
+function showSubjects(page, { subject: filter }) {
+  const empty = !filter && !page.total;
+  const totals = `${counted(page.references, "reference")} of ${counted(page.total, "subject")}`;
+  $("library-count").textContent = empty ? "Library" : `${filter ? "Found: " : ""}${totals}`;
+  [$("library-empty").hidden, $("catalogue").hidden, $("no-subjects").hidden] = [!empty, empty, page.total > 0];
+  $("subjects").replaceChildren(...page.subjects.map(row));
+  return choose(page.subjects.find(({ subject }) => subject === chosen?.subject) ?? page.subjects[0]);
+}
+
+function row(subject) {
+  const item = fromTemplate("subject-row");
+  const [label, button] = item.querySelectorAll("button");
+  label.textContent = label.value = subject.label;
+  label.onclick = () => attempt(() => choose(subject));
+  item.cells[1].textContent = subject.references.toLocaleString("en");
+  item.cells[2].textContent = subject.added.slice(0, 10);
+  button.setAttribute("aria-label", `Remove subject ${subject.label}`);
+  const question = `Remove subject ${subject.label} and its ${counted(subject.references, "reference")}?`;
+  button.onclick = () => remove(question, "v1/references", { subject: subject.subject });
   return item;
 }
 
-export function add(files) {
-  return job(async (signal) => {
-    $("library-news").textContent = "";
-    const body = await asBody(files, (n, all) => progress("Reading the files", n, all), signal);
-    progress("Adding to the library");
-    const query = subject() ? { subject: subject() } : {};
-    const answer = await (await call("POST", "v1/references", query, { body, signal })).json();
-    const known = answer.ids.length - answer.new;
-    const news = [
-      `${counted(answer.new, "slice")} added`,
-      ...(known ? [`${known} already there`] : []),
-      ...Object.entries(answer.left_out).map(([why, count]) => `${count} left out: ${why.replaceAll("_", " ")}`),
-    ];
-    await list();
-    $("library-news").textContent = `${news.join("; ")}.`;
-  });
+function choose(subject) {
+  if (subject?.subject !== chosen?.subject) {
+    $("references").replaceChildren();
+    $("reference-pager").hidden = true;
+  }
+  chosen = subject;
+  for (const label of $("subjects").querySelectorAll(".label")) {
+    label.setAttribute("aria-pressed", label.value === subject?.label);
+  }
+  $("chosen-subject").textContent = subject ? `Subject ${subject.label}` : "";
+  return subject && references.load({ subject: subject.subject });
+}
+
+function showReferences(page, { subject }) {
+  if (subject !== chosen?.subject) return;
+  const shown = new Map([...$("references").children].map((item) => [item.dataset.id, item]));
+  $("references").replaceChildren(...page.references.map((one) => shown.get(one.id) ?? card(one)));
+}
+
+function card({ id, rows, columns, added }) {
+  const item = fromTemplate("reference-card");
+  const [image, facts, button] = item.querySelectorAll("img, span, button");
+  showReference(image, id).catch(() => (image.alt = "No picture"));
+  item.dataset.id = image.title = id;
+  facts.textContent = `Subject ${chosen.label}\n${rows}×${columns}, ${added.slice(0, 10)}`;
+  button.setAttribute("aria-label", `Remove reference ${id}`);
+  button.onclick = () => remove(`Remove reference ${id}?`, `v1/references/${id}`);
+  return item;
 }
 
 async function remove(question, path, query) {
   $("confirm-text").textContent = question;
   if (!(await agreed($("confirm-dialog")))) return;
   await attempt(async () => {
-    const { removed } = await (await call("DELETE", path, query)).json();
-    await list();
-    $("library-news").textContent = `${counted(removed, "reference")} removed.`;
-    ($("references").querySelector("button") ?? $("subject")).focus();
+    // It fails if another tab was first, and then the list is out of date too.
+    const { removed } = await json("DELETE", path, query).finally(list);
+    tell(`${counted(removed, "reference")} removed.`);
+    ((query ? null : $("references").querySelector("button")) ?? $("filter")).focus();
   });
 }
 
-function turn(by) {
-  offset += by;
-  attempt(list);
-}
-
-$("earlier").onclick = () => turn(-PAGE);
-$("later").onclick = () => turn(PAGE);
-$("subject").oninput = () => ($("remove-subject").disabled = !subject());
-$("remove-subject").onclick = () => remove(`Remove every reference of ${subject()}?`, "v1/references", { subject: subject() });
+$("filter").oninput = () => {
+  clearTimeout(typing);
+  typing = setTimeout(() => attempt(list), TYPING_PAUSE);
+};

@@ -47,6 +47,7 @@ export function layers(slice, strength, width, level) {
     denoised: painted(slice.source, (n) => source(n) - removed(n), ...range, GREY),
     removed: painted(slice.source, removed, -REMOVED_SIGMAS * sigma, REMOVED_SIGMAS * sigma, GREY),
     noise: painted(slice.noise, read(slice.noise), 0, 2 * sigma, HEAT),
+    prior: slice.prior && painted(slice.prior, read(slice.prior), ...range, GREY),
     attention: slice.attention && painted(slice.attention, read(slice.attention), 0.5, 1, HEAT),
   };
 }
@@ -55,16 +56,19 @@ export function layers(slice, strength, width, level) {
 export function draw(canvas, layer, slice, { zoom = 1, pan = [0, 0], from = 0, to = 1 } = {}) {
   const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.round(side * devicePixelRatio));
   if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
-  const [wide, tall] = [slice.source.columns, slice.source.rows * slice.aspect];
-  const scale = zoom * Math.min(width / wide, height / tall);
-  const [left, top] = [width / 2 + (pan[0] * zoom * width - (scale * wide) / 2), height / 2 + (pan[1] * zoom * height - (scale * tall) / 2)];
   const context = canvas.getContext("2d");
   context.save();
   context.beginPath();
-  context.rect(from * width, 0, (to - from) * width, height);
+  const [first, last] = [from, to].map((share) => Math.round(share * width)); // A part of a pixel would keep some of the last picture.
+  context.rect(first, 0, last - first, height);
   context.clip();
   context.clearRect(0, 0, width, height);
-  context.imageSmoothingQuality = "high";
-  if (layer) context.drawImage(layer, left, top, scale * wide, scale * tall);
+  if (layer) {
+    const [wide, tall] = [slice.source.columns, slice.source.rows * slice.aspect];
+    const scale = zoom * Math.min(width / wide, height / tall);
+    const [left, top] = [width / 2 + pan[0] * zoom * width - (scale * wide) / 2, height / 2 + pan[1] * zoom * height - (scale * tall) / 2];
+    context.imageSmoothingQuality = "high";
+    context.drawImage(layer, left, top, scale * wide, scale * tall);
+  }
   context.restore();
 }

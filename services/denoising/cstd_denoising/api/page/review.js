@@ -1,82 +1,130 @@
 // Sends files to be reviewed, and fetches their result.
 
-import { call, lines } from "./api.js";
-import { asBody, isOneFile } from "./files.js";
-import { $, counted, job, progress } from "./status.js";
+import { blobOf, call, lines } from "./api.js";
+import { isTar, unpacked, zipped } from "./archives.js";
+import { folderOf, isOneFile, nameOf } from "./files.js";
+import * as options from "./options.js";
+import * as skipped from "./skipped.js";
+import { $, attempt, counted, Problem, withProgress } from "./status.js";
 import * as viewer from "./viewer.js";
 
 const MOST_PIXELS = 1 << 28; // A gibibyte in the browser.
-const FORCEABLE = ["lossy", "vendor_denoised"];
+const SUFFIX = /(\.nii|\.tar)?\.[a-z]\w*$/i;
 
-export function review(files, force = false) {
-  return job(async (signal) => {
-    viewer.clear();
-    $("welcome").hidden = false;
-    $("skipped").hidden = $("download").disabled = true;
-    const body = await asBody(files, (n, all) => progress("Reading the files", n, all), signal);
-    const name = isOneFile(files) ? files[0].path : null;
-    $("force").onclick = () => review(files, true);
-    $("download").onclick = () => download(body, name, force);
+let upload; // The files on the screen, with their body once it is made, and whether they are forced.
+let [reviewing, downloading] = [new AbortController(), new AbortController()];
+
+export function review(files) {
+  upload = { files, name: nameOf(files), force: false };
+  options.reset();
+  viewer.reset();
+  return start();
+}
+
+function start() {
+  for (const stopper of [reviewing, downloading]) stopper.abort();
+  reviewing = new AbortController();
+  const query = { ...options.chosen(), force: upload.force };
+  viewer.clear();
+  skipped.clear();
+  [$("welcome").hidden, $("incomplete").hidden, $("download").disabled] = [false, true, true];
+  $("download").onclick = () => download(query);
+  return attempt(() => withProgress((...job) => run(upload, query, ...job), reviewing), start);
+}
+
+async function run(own, query, progress, signal) {
+  const tally = { files: Infinity, filesDone: 0, promised: 0, slices: 0, pixels: 0 };
+  try {
+    own.body ??= await bodyOf(own.files, progress, signal);
     progress("Uploading, and measuring the noise");
-    try {
-      await show(lines(await call("POST", "v1/review", { force }, { body, signal })), name);
-    } finally {
-      $("download").disabled = false;
-    }
+    const response = await call("POST", "v1/review", query, { body: own.body, signal });
+    await show(lines(response), tally, progress, signal);
+  } finally {
+    if (signal === reviewing.signal) conclude(tally);
+  }
+}
+
+async function bodyOf(files, progress, signal) {
+  if (isOneFile(files)) return files[0].file;
+  const tar = files.find(isTar);
+  if (tar) throw new Problem(`A tar is read only when it comes alone. Drop ${tar.path} by itself, or unpack it.`);
+  progress("Reading the files");
+  const members = await unpacked(files);
+  return zipped(members, (done) => {
+    signal.throwIfAborted();
+    progress("Reading the files", done, members.length);
   });
 }
 
-async function show(views, onlyName) {
-  const named = (name) => (name === "file" && onlyName) || name;
-  const skipped = new Map();
-  let [series, allSeries, slices, allSlices, pixels] = [0, 0, 0, 0, 0];
+async function show(views, tally, progress, signal) {
+  const named = (name) => (name === "file" && upload.name) || name;
+  let contents, series, lacking;
   for await (const view of views) {
+    signal.throwIfAborted();
     if (view.kind === "start") {
-      allSeries = view.series;
+      contents = new Map(view.contents.map((one) => [one.name, one]));
+      tally.files = view.contents.reduce((sum, { files }) => sum + files, 0);
+      if (view.series > 1) for (const { name, file } of view.contents) options.offer(name, file);
       $("model").textContent = `Model ${view.model}`;
     } else if (view.kind === "skipped") {
-      const { detail, code, name } = view.entry;
-      if (!skipped.has(detail)) skipped.set(detail, { code, name: named(name), count: 0 });
-      skipped.get(detail).count++;
-      listSkipped(skipped);
+      skipped.add(named(view.entry.name), view.entry);
+      if (view.entry.code === "unsupported_format") options.withdraw(view.entry.name);
+      tally.filesDone++;
     } else if (view.kind === "series") {
-      [series, slices, allSlices] = [series + 1, 0, view.slices];
-      viewer.addSeries({ ...view, label: named(view.label) });
+      [series, lacking] = [view, view.slices];
+      tally.promised += view.slices;
+      const file = contents.get(view.name)?.file ?? view.name;
+      // Two exams of one patient have series of one description, so the folder tells them apart.
+      const label = view.label === file || !folderOf(file) ? named(view.label) : `${view.label} · ${folderOf(file)}`;
+      options.relabel(view.name, label);
+      viewer.addSeries({ ...view, label }, view.slices === 1 && view.name === file ? folderOf(file) : null);
     } else {
-      if ((pixels += view.source.rows * view.source.columns) > MOST_PIXELS) {
-        throw new Error("The rest is more than a browser can hold. The download has all of it; to view it, open fewer series.");
+      if ((tally.pixels += view.source.rows * view.source.columns * (view.prior ? 1.5 : 1)) > MOST_PIXELS) {
+        throw new Problem("The rest is more than a browser can hold. To view it, open fewer series.");
       }
       $("welcome").hidden = true;
       viewer.addSlice({ ...view, name: named(view.name) });
-      const which = allSeries > 1 ? `series ${series}, ` : "";
-      progress(`Denoising ${which}slice ${++slices} of ${allSlices}`, slices, allSlices);
+      tally.slices++;
+      if (!--lacking) tally.filesDone += series.files;
+      progress(`Denoising ${named(series.label)}`, series.slices - lacking, series.slices);
     }
   }
-  $("skipped").open = !pixels;
-  if (!pixels) $("skipped-count").textContent += ". Choose magnitude MR images instead.";
 }
 
-function listSkipped(skipped) {
-  const items = [...skipped].map(([detail, { name, count }]) => {
-    const which = count > 1 ? `${name} and ${count - 1} more` : name;
-    return Object.assign(document.createElement("li"), { textContent: `${which}: ${detail}` });
-  });
-  const reasons = [...skipped.values()];
-  const total = reasons.reduce((sum, { count }) => sum + count, 0);
-  $("skipped-list").replaceChildren(...items);
-  $("skipped-count").textContent = `${counted(total, "file")} not denoised`;
-  $("force").hidden = !reasons.some(({ code }) => FORCEABLE.includes(code));
-  $("skipped").hidden = false;
+/** A stream can end early and look whole, as behind a proxy, so the files are counted. */
+function conclude({ files, filesDone, promised, slices }) {
+  const whole = filesDone >= files && slices === promised;
+  $("incomplete").hidden = whole || files === Infinity;
+  $("incomplete").textContent = `This review is incomplete: it ended after ${counted(slices, "slice")}. A download is made anew, from all the files.`;
+  $("skipped").open = !slices;
+  $("download").disabled = !slices;
+  viewer.finish();
 }
 
-function download(body, name, force) {
-  return job(async (signal) => {
-    progress("Making the result at this strength");
-    const response = await call("POST", "v1/denoise", { strength: viewer.strength(), force }, { body, signal });
-    const usual = response.headers.get("Content-Disposition")?.split("=")[1] ?? "denoised";
-    const href = URL.createObjectURL(await response.blob());
-    const stem = name ? `${name.split(".")[0]}-` : "";
-    Object.assign(document.createElement("a"), { href, download: stem + usual }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  });
+/** The strength is held while the result is made, so that the file is what the screen shows. */
+function download(query) {
+  const work = async (progress, signal) => {
+    const [strength, { body, name }, shown] = [viewer.strength(), upload, reviewing];
+    const percent = Math.round(100 * strength);
+    progress(`Making the result at ${percent}%`);
+    $("strength").disabled = $("download").disabled = true;
+    try {
+      const response = await call("POST", "v1/denoise", { ...query, strength }, { body, signal });
+      const suffix = response.headers.get("Content-Disposition")?.match(/\.[\w.]+$/)?.[0] ?? "";
+      const stem = name ? `${isOneFile(upload.files) ? name.replace(SUFFIX, "") : name}-` : "";
+      const href = URL.createObjectURL(await blobOf(response));
+      Object.assign(document.createElement("a"), { href, download: `${stem}denoised-${percent}${suffix}` }).click();
+      setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    } finally {
+      $("strength").disabled = false;
+      if (shown === reviewing) $("download").disabled = false;
+    }
+  };
+  return attempt(() => withProgress(work, (downloading = new AbortController())));
 }
+
+options.onChange(start);
+$("force").onclick = () => {
+  upload.force = true;
+  start();
+};

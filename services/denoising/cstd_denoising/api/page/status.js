@@ -1,36 +1,61 @@
-// Progress, errors and questions.
+// Progress, errors, news and questions.
 
 export const $ = (id) => document.getElementById(id);
+export const fromTemplate = (id) => $(id).content.firstElementChild.cloneNode(true);
+export const element = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
-let running = new AbortController();
+/** An error whose message is written for the user. */
+export class Problem extends Error {}
 
-export function progress(text, done, total) {
-  $("progress").hidden = false;
-  $("progress-text").textContent = text;
-  if (total) Object.assign($("progress-bar"), { max: total, value: done });
-  else $("progress-bar").removeAttribute("value");
+export const tell = (text) => $("news").append(element("p", text));
+
+/** For what the user asks for. What was said about earlier actions goes. */
+export function attempt(work, again = () => attempt(work)) {
+  for (const id of ["errors", "news"]) $(id).replaceChildren();
+  return reporting(work, again);
 }
 
 /** Shows what `work` throws, with a button that runs it again. */
-export async function attempt(work, again = () => attempt(work)) {
-  $("error").hidden = true;
+export async function reporting(work, again = () => attempt(work)) {
   try {
     await work();
   } catch (error) {
     if (error.name === "AbortError") return;
-    $("error-text").textContent = error.message;
-    $("retry").onclick = again;
-    $("error").hidden = false;
+    const row = fromTemplate("error-row");
+    [row.children[0].textContent, row.children[1].onclick] = [explained(error), again];
+    if (![...$("errors").children].some((other) => other.isEqualNode(row))) $("errors").append(row);
   }
 }
 
-/** Long work, which can be stopped. It takes the place of any that is running. */
-export async function job(work) {
-  running.abort();
-  const own = (running = new AbortController());
-  $("cancel").onclick = () => own.abort();
-  await attempt(() => work(own.signal), () => job(work));
-  if (running === own) $("progress").hidden = true;
+function explained(error) {
+  if (error instanceof Problem) return error.message;
+  if (["NotReadableError", "NotFoundError"].includes(error.name)) {
+    return "A file cannot be read. If it has been moved or changed, choose it again.";
+  }
+  console.error(error);
+  return "The page met a fault of its own. The browser's console has the details.";
+}
+
+/** Long work, with a row of its own that shows its progress until `stopper` or the user stops it. */
+export async function withProgress(work, stopper = new AbortController()) {
+  const row = fromTemplate("progress-row");
+  const [label, bar, button] = row.children;
+  button.onclick = () => {
+    [button.disabled, button.textContent] = [true, "Stopping…"];
+    stopper.abort();
+  };
+  const progress = (text, done, total) => {
+    label.textContent = text;
+    if (total) Object.assign(bar, { max: total, value: done });
+    else bar.removeAttribute("value");
+  };
+  $("progress").append(row);
+  try {
+    return await work(progress, stopper.signal);
+  } finally {
+    row.remove();
+  }
 }
 
 export function agreed(dialog) {
@@ -40,5 +65,3 @@ export function agreed(dialog) {
     dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
   });
 }
-
-export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

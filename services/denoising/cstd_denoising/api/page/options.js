@@ -1,0 +1,39 @@
+// The form with a review's options.
+
+import { $ } from "./status.js";
+
+const lists = $("options").querySelectorAll("optgroup");
+const offered = new Map(); // For a series' name, its entries in those lists.
+
+/** A prior or a subject must never pass from one patient's files to the next. */
+export function reset() {
+  for (const list of lists) list.replaceChildren();
+  offered.clear();
+  $("options").reset();
+  $("options").hidden = false;
+}
+
+export function chosen() {
+  const fields = Object.fromEntries(new FormData($("options")));
+  fields.subject = fields.subject.trim();
+  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value));
+}
+
+/** Lets the series be chosen as the prior or the guide. */
+export function offer(name, label) {
+  if (!offered.has(name)) offered.set(name, [...lists].map((list) => list.appendChild(new Option(label, name))));
+}
+
+export function relabel(name, label) {
+  for (const option of offered.get(name) ?? []) option.text = label;
+}
+
+export function withdraw(name) {
+  for (const option of offered.get(name) ?? []) option.remove();
+  offered.delete(name);
+}
+
+export function onChange(work) {
+  $("options").onchange = work;
+  $("options").onsubmit = (event) => event.preventDefault();
+}
