@@ -1,103 +1,121 @@
-"""Follows Orthanc's stable series. Every step can be repeated, since results have fixed UIDs."""
+"""Works the queue off, and decides what follows from each failure."""
 
+import logging
+import sqlite3
 import time
-from collections import Counter
-from dataclasses import dataclass
 
-from cstd.bridge.orthanc import Gone, Orthanc
-from cstd.bridge.rules import Facts, Rule, Rules
-from cstd.bridge.state import State
-from cstd.client import Client
-from cstd_denoising.options import Options
-from cstd_shared.errors import Conflict, CstdError, InvalidInput, TooLarge
-from cstd_shared.logs import log, log_fault
+from cstd.bridge.changes import Changes
+from cstd.bridge.ledger import Ledger
+from cstd.bridge.orthanc import DOWN, FORWARD_FAILED, MISSING, Orthanc, Series
+from cstd.bridge.queue import Job, Peer, Queue
+from cstd.bridge.results import Results
+from cstd.bridge.rules import Rules
+from cstd.bridge.selection import Arriving, Selection
+from cstd.client import PEER, Client
+from cstd_shared.codes import RequestCode
+from cstd_shared.errors import CstdError, InvalidInput, TooLarge, Unavailable
+from cstd_shared.logs import log, log_event, log_fault
 
 POLL_SECONDS = 1
+PEERS: dict[str, Peer] = {DOWN: "orthanc", MISSING: "orthanc", FORWARD_FAILED: "destination"}
 
 
-@dataclass(frozen=True)
 class Bridge:
-    orthanc: Orthanc
-    client: Client
-    state: State
-    rules: Rules
-    forward_to: str | None
+    def __init__(
+        self,
+        orthanc: Orthanc,
+        client: Client,
+        db: sqlite3.Connection,
+        rules: Rules,
+        forward_to: str | None,
+    ) -> None:
+        self._orthanc, self._rules, self._forward_to = orthanc, rules, forward_to
+        self._changes, self._queue, self._ledger = Changes(orthanc, db), Queue(db), Ledger(db)
+        self._results = Results(orthanc, client, self._ledger)
 
     def run(self) -> None:
-        complained = False
         while True:
-            try:
-                self._catch_up()
-            except CstdError as error:
-                if not complained:
-                    log.warning("Waiting for Orthanc: %s", error)
-                complained = True
-            else:
-                complained = False
-                for series in self.state.due():
-                    self._attempt(series)
-            time.sleep(POLL_SECONDS)
+            if not self.step():
+                time.sleep(POLL_SECONDS)
 
-    def _catch_up(self) -> None:
-        done = False
-        while not done:
-            cursor = self.state.cursor()
-            series, last, done = self.orthanc.changes(cursor)
-            if last < cursor:  # Orthanc has a new database, whose changes count from 0.
-                last, done = 0, False
-            if last != cursor:
-                self.state.advance(last, series)
+    def step(self) -> bool:
+        """Reads Orthanc's changes and takes up one series. False if there was nothing to do."""
+        if job := self._queue.next() if self._caught_up() else None:
+            self._attempt(job)
+        return job is not None
 
-    def _attempt(self, id_: str) -> None:
-        """Orthanc's ids are hashes of patients' ids, so the log has only their start."""
+    def _caught_up(self) -> bool:
+        earlier = self._queue.outage()
         try:
-            self._catch_up()  # Or images that came meanwhile would queue the series a second time.
-            if self._process(id_):
-                self.state.finish(id_)
-        except (Gone, TooLarge) as error:
-            log.error("Series %.8s is dropped: %s", id_, error)
-            self.state.finish(id_)
+            self._changes.catch_up()
         except CstdError as error:
-            log.warning("Series %.8s will be tried again: %s", id_, error)
-            self.state.postpone(id_)
+            if not earlier or earlier.reason != error.detail:
+                log_event("waiting", logging.WARNING, peer="orthanc", detail=error.detail)
+                self._queue.note_outage(error.detail)
+            return False
+        if earlier:
+            log.info("Orthanc answers.")
+            self._queue.note_outage(None)
+        return True
+
+    def _attempt(self, job: Job) -> None:
+        try:
+            self._process(job)
+        except Arriving as arriving:
+            self._queue.wait(job, POLL_SECONDS, str(arriving))
+        except CstdError as error:
+            peer = _culprit(error)
+            # What the service says of a file could quote it.
+            told = isinstance(error, Unavailable) or peer != "denoiser"
+            reason = error.detail if told else f"The service refused it: {error.code}."
+            cut_off = error.code == str(RequestCode.TRUNCATED)
+            if isinstance(error, TooLarge | InvalidInput) and not cut_off:
+                self._give_up(job, peer, reason)
+            else:
+                self._postpone(job, peer, reason)
         except Exception as error:
             log_fault(error)
-            self.state.postpone(id_)
+            self._postpone(job, "bridge", f"The log has this {type(error).__name__}.")
 
-    def _process(self, id_: str) -> bool:
-        """Whether the series is dealt with; if not, images are still arriving."""
-        series = self.orthanc.stable_series(id_)
-        if series is None:
-            return False
-        rule = self.rules.first_for(series)
-        if rule is None or series.ours:
-            return True
-        others = self.orthanc.stable_study(series.study) if rule.guide else []
-        if others is None:
-            return False
-        for guide in others:
-            described = rule.guide and rule.guide.search(guide.description)
-            if described and guide.uid != series.uid and not guide.ours:
-                try:
-                    return self._denoise(id_, series, rule, guide)
-                except (Conflict, InvalidInput) as error:
-                    log.warning("Series %.8s goes without a guide: %s", id_, error)
-        return self._denoise(id_, series, rule, None)
+    def _process(self, job: Job) -> None:
+        refused = job.refused
+        if not job.denoised or not self._results.are_at_hand(job.series):
+            series = self._orthanc.series(job.series)
+            if series is None and job.failures:  # Not one that no rule may have wanted.
+                return self._give_up(job, "orthanc", "It was deleted before it was done.")
+            refused = self._denoise(series) if series else None
+            self._queue.note_denoised(job, refused)
+        if self._forward_to:
+            self._results.forward(job.series, self._forward_to, after_failure=job.failures > 0)
+        if refused:
+            return self._give_up(job, "denoiser", f"The service refused images: {refused}.")
+        return self._queue.finish(job)
 
-    def _denoise(self, id_: str, series: Facts, rule: Rule, guide: Facts | None) -> bool:
-        options = Options(
-            strength=rule.strength,
-            force=rule.force,
-            guide=guide.uid if guide else "echo",
-            require_retrieval=True,
-        )
-        files = self.orthanc.files(series) + (self.orthanc.files(guide) if guide else [])
-        stored, counts = [], Counter[str]()
-        for entry, content in self.client.denoise_series(files, options):
-            counts[entry.code or entry.status] += 1
-            if content is not None:
-                stored.append(self.orthanc.store(content))
-        if self.forward_to and stored:
-            self.orthanc.forward(self.forward_to, stored)
-        log.info("Series %.8s: %s", id_, ", ".join(f"{n} {what}" for what, n in counts.items()))
-        return True
+    def _denoise(self, series: Series) -> str | None:
+        """Says which images were refused."""
+        selection = Selection(self._orthanc, series)
+        if (rule := selection.rule(self._rules)) is None:
+            return None
+        candidates = selection.candidates(rule, self._ledger.choice(series.id_))
+        refused = self._results.make(series, rule, candidates)
+        self._results.delete_doubles(series.id_)
+        return ", ".join(f"{count} {code}" for code, count in refused.items()) or None
+
+    def _postpone(self, job: Job, peer: Peer, reason: str) -> None:
+        _log("will be tried again", logging.WARNING, job, peer, reason)
+        self._queue.postpone(job, peer, reason)
+
+    def _give_up(self, job: Job, peer: Peer, reason: str) -> None:
+        _log("given up", logging.ERROR, job, peer, reason)
+        self._queue.give_up(job, peer, reason)
+
+
+def _culprit(error: CstdError) -> Peer:
+    if error.code == str(RequestCode.NO_SPACE) and PEER not in error.detail:
+        return "bridge"  # Its own temporary folder.
+    return PEERS.get(error.code, "denoiser")
+
+
+def _log(message: str, level: int, job: Job, peer: Peer, detail: str) -> None:
+    """Orthanc's ids are hashes of patients' ids, so the log has only their start."""
+    log_event(message, level, orthanc_id=job.series[:8], peer=peer, detail=detail)

@@ -3,33 +3,30 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from cstd_shared.errors import InvalidInput
+from cstd_denoising.options import Options
+from cstd_shared.errors import InvalidInput, describe
+
+ANY_CASE = "(?i)"
 
 
 def _ignoring_case(pattern: object) -> object:
     """An empty pattern counts as left out, or an empty `guide` would take any series."""
     if not isinstance(pattern, str):
         return pattern
-    return f"(?i){pattern}" if pattern else None
+    return f"{ANY_CASE}{pattern}" if pattern else None
 
 
 Pattern = Annotated[re.Pattern[str] | None, BeforeValidator(_ignoring_case)]
 
 
 class Facts(NamedTuple):
-    uid: str
-    study: str
-    """Orthanc's id."""
-    modality: str
     description: str
     body_part: str
     calling_ae: str
-    instances: list[str]
-    ours: bool
 
 
 class Rule(BaseModel):
@@ -41,9 +38,26 @@ class Rule(BaseModel):
     body_part: Pattern = None
     calling_ae: Pattern = None
     guide: Pattern = None
-    """The description of the guide, among the study's other series."""
+    """The description of the guide, among the study's other series, or the word `none`."""
+    prior: Literal["auto", "none"] = "none"
     strength: float = Field(1.0, ge=0, le=1)
+    floor: Literal["auto", "keep"] = "auto"
+    series: Literal["auto", "diffusion", "time", "none"] = "auto"
     force: bool = False
+
+    @property
+    def unguided(self) -> bool:
+        """Not even the echoes of a series guide each other."""
+        return self.guide is not None and self.guide.pattern.lower() == f"{ANY_CASE}none"
+
+    def options(self, guide: str | None, prior: str | None) -> Options:
+        """With the SeriesInstanceUIDs of the guide and the prior, where they were found."""
+        return Options(
+            **self.model_dump(include={"strength", "floor", "series", "force"}),
+            guide=guide or ("none" if self.unguided else "echo"),
+            prior=prior or ("auto" if self.prior == "auto" else None),
+            require_retrieval=True,
+        )
 
     def matches(self, series: Facts) -> bool:
         tests = (
@@ -51,7 +65,7 @@ class Rule(BaseModel):
             (self.body_part, series.body_part),
             (self.calling_ae, series.calling_ae),
         )
-        return series.modality == "MR" and all(p is None or p.search(value) for p, value in tests)
+        return all(p is None or p.search(value) for p, value in tests)
 
 
 class Rules(BaseModel):
@@ -67,6 +81,10 @@ class Rules(BaseModel):
             return cls(**tomllib.loads(path.read_text("utf-8-sig")))
         except (tomllib.TOMLDecodeError, UnicodeError) as error:
             raise InvalidInput("bad_rules", f"{path} is not TOML in UTF-8: {error}") from error
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = "".join(f", rule {n + 1}" for n in first["loc"] if isinstance(n, int))
+            raise InvalidInput("bad_rules", f"{path}{where}: {describe([first])}") from error
 
     def first_for(self, series: Facts) -> Rule | None:
         return next((rule for rule in self.rule if rule.matches(series)), None)

@@ -17,7 +17,7 @@ app = typer.Typer(
 app.command()(serve.serve)
 app.command()(denoise.denoise)
 app.add_typer(references.app, name="library")
-app.command()(bridge.bridge)
+app.add_typer(bridge.app, name="bridge")
 app.command()(demo.demo)
 app.command()(train.prepare)
 app.command()(train.train)
