@@ -90,7 +90,7 @@ def denoise(
         raise in_the_way("The output would overwrite its source.")
     if preview and preview.resolve() == output.resolve():
         raise in_the_way("The preview would overwrite the output.")
-    is_bids = bids.is_dataset(source) and not noise_map
+    is_bids = bids.is_dataset(source)
     with ExitStack() as stack:
         members = bids.files_of(source, output) if is_bids else files_in(source, stack, output)
         members = with_distinct_names(members)
@@ -103,7 +103,7 @@ def denoise(
         if is_plain_file(source) and not output.is_dir():
             report = denoise_file(client, members, output, job)
         else:
-            run = bids.denoise_dataset if is_bids else denoise_export
+            run = bids.denoise_dataset if is_bids and not noise_map else denoise_export
             batch = Batch(client, source, output, job)
             with progress("Denoising", len(members), "file") as advance:
                 report = run(batch, members, advance)

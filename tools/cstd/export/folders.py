@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import IO, NoReturn
 
 from cstd_denoising.formats.containers import Member, recognise, unpack
 from cstd_denoising.formats.limits import Limits
-from cstd_denoising.formats.names import split, with_companions
+from cstd_denoising.formats.names import COMPANIONS, split, with_companions
 from cstd_denoising.formats.subjects import PART_OF_A_SUBJECT
 from cstd_shared.errors import InvalidInput, TooLarge
 
@@ -78,8 +79,13 @@ def is_plain_file(path: Path) -> bool:
 
 def _with_companions(path: Path) -> list[Member]:
     own, stem = Member(path.name, partial(_read, path)), split(path.name)[0]
-    beside = sorted(p for p in path.parent.iterdir() if p != path and split(p.name)[0] == stem)
-    members = [own, *(Member(p.name, partial(_read, p)) for p in beside if p.is_file())]
+    suffixes = (".img", *COMPANIONS[".img"])
+    names = product([stem], [*suffixes, *map(str.upper, suffixes)], ["", ".gz"])
+    beside = (path.parent / "".join(name) for name in names)
+    members = [
+        own,
+        *(Member(p.name, partial(_read, p)) for p in beside if p != path and p.is_file()),
+    ]
     for image, companions in with_companions(members).items():
         if own in (image, companions.get(".hdr")):
             return [image, *companions.values()]
