@@ -1,8 +1,9 @@
 """A request from bytes to bytes. Every way in ends here."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from cstd_denoising.formats.limits import Limits, parsing
 from cstd_denoising.formats.npy import NpyScan, as_npy
 from cstd_denoising.formats.packing import Part
 from cstd_denoising.formats.reading import read_series
-from cstd_denoising.formats.scan import Frame
+from cstd_denoising.formats.scan import Frame, Scan, Stored
 from cstd_denoising.formats.stacks import Stack, arrange
 from cstd_denoising.inference.batches import Task
 from cstd_denoising.inference.engine import Engine, Result
@@ -20,6 +21,7 @@ from cstd_denoising.metrics import Timing, log_series
 from cstd_denoising.options import Options
 from cstd_denoising.references.exams import Study, sort_study
 from cstd_denoising.references.finder import Finder
+from cstd_denoising.references.series import Series
 from cstd_denoising.references.sources import FrameTask, Sources
 from cstd_denoising.reports import Entry
 from cstd_denoising.results import DenoisedSeries, DenoisedSlice, Outcome, Provenance, derivation
@@ -55,7 +57,7 @@ class Pipeline:
         timing: Timing,
         select: Callable[[list[Stack]], list[Frame]] | None = None,
     ) -> DenoisedSeries:
-        """`select` chooses frames and their order. Without it, all come, in their files' order."""
+        """`select` chooses frames and their order. Without it, all come as they are made."""
         with timing("decode"):
             scans, errors = read_series(files, self.limits, force=options.force)
             rejected = [Outcome.rejected(member, error) for member, error in errors.items()]
@@ -64,17 +66,22 @@ class Pipeline:
         if not scans:
             return DenoisedSeries({}, rejected, [], {}, iter(()))
         with timing("noise"):
+            series = Series(self.engine, stacks, options)
+            frames = select(stacks) if select else list(dict.fromkeys([*series.frames, *frames]))
+            stacks = [s for s in stacks if any(frame not in series.frames for frame in s.frames)]
             noise = {f: e for stack in stacks for f, e in self._noise(stack, options).items()}
-        sources = Sources(self.engine, self.finder, stacks, noise, study.others, options, timing)
-        frames = select(stacks) if select else frames
-        tasks = sources.tasks(frames)
-        if options.strength and options.output == "image":
-            results = self.engine.denoise(tasks)
-        else:
-            results = ((task, Result(task.image)) for task in tasks)
-        slices = (_blended(task, result, options.strength) for task, result in results)
+            noise |= series.noise(frames)
+        finder = self.finder if stacks else None
+        sources = Sources(self.engine, finder, stacks, noise, study.others, options, timing)
+        tasks = sources.tasks(frame for frame in frames if frame not in series.frames)
+        denoise = bool(options.strength) and options.output == "image"
+        results = chain(
+            series.results(denoise=denoise),
+            self.engine.denoise(tasks) if denoise else ((t, Result(t.image)) for t in tasks),
+        )
+        slices = _in_order(frames, (_blended(*result, options.strength) for result in results))
         return DenoisedSeries(
-            scans, rejected, frames, noise, slices, sources.retrieval, sources.prior
+            scans, rejected, frames, noise, slices, sources.retrieval, sources.prior, series.kind
         )
 
     def _noise(self, stack: Stack, options: Options) -> dict[Frame, Estimate]:
@@ -91,16 +98,16 @@ class Pipeline:
     ) -> Iterator[Outcome]:
         yield from series.rejected
         as_map = options.output == "noise"
+        # A 4-D series comes position by position, so a result waits in its file's own array.
+        arrays: dict[Scan, Stored] = {}
+        done: dict[Scan, list[Provenance]] = defaultdict(list)
+        coming = timing.each("network", series.slices)
         for member, scan in series.scans.items():
-            stored = np.zeros(scan.stored.shape, np.float32) if as_map else scan.stored.copy("K")
-            slices = []
-            for one in timing.each("network", islice(series.slices, len(scan.layouts))):
-                slices.append(one.provenance)
-                if as_map:
-                    level = self.engine.noise_map(Task(one.source, series.noise[one.frame]))
-                    one.frame.view(stored)[...] = level / abs(one.frame.layout.slope)
-                elif one.result is not one.source:
-                    one.frame.write(one.result, stored)
+            while len(done[scan]) < len(scan.layouts):
+                one = next(coming)
+                self._write(one, series.noise[one.frame] if as_map else None, arrays)
+                done[one.frame.scan].append(one.provenance)
+            stored, slices = arrays.pop(scan), done.pop(scan)
             entry = series.entry(member, slices)
             if as_map:
                 entry.output = f"{member.name}.noise.npy"
@@ -115,6 +122,28 @@ class Pipeline:
             else:
                 entry.result_uid = scan.result_uid(made)
                 yield Outcome(member, entry, result)
+
+    def _write(
+        self, one: DenoisedSlice, noise: Estimate | None, arrays: dict[Scan, Stored]
+    ) -> None:
+        """The result or, if there is `noise`, its map."""
+        frame, scan = one.frame, one.frame.scan
+        if scan not in arrays:
+            arrays[scan] = np.zeros(scan.stored.shape, "f4") if noise else scan.stored.copy("K")
+        if noise:
+            level = self.engine.noise_map(Task(one.source, noise))
+            frame.view(arrays[scan])[...] = level / abs(frame.layout.slope)
+        elif one.result is not one.source:
+            frame.write(one.result, arrays[scan])
+
+
+def _in_order(frames: list[Frame], slices: Iterator[DenoisedSlice]) -> Iterator[DenoisedSlice]:
+    wanted, early = set(frames), {}
+    for frame in frames:
+        while frame not in early:
+            if (one := next(slices)).frame in wanted:
+                early[one.frame] = one
+        yield early.pop(frame)
 
 
 def _blended(task: FrameTask, result: Result, strength: float) -> DenoisedSlice:

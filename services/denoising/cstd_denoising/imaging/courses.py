@@ -1,0 +1,70 @@
+"""What a series does over its volumes: what that says of its kind, and how to keep it."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft, ndimage
+
+from cstd_denoising.imaging.intensity import Pixels
+
+Brightness = NDArray[np.float64]
+UNWEIGHTED = 2  # The least that b=0 is brighter than a shell.
+SHELL, SHELL_WIDTH = 5, 0.12  # Volumes, and the share by which their brightness differs.
+RELAXING = 1.25  # The upper quartile of the brightness over the lower.
+FOCI = (2, 3)  # Pixels a side.
+HEADROOM = 2.7  # With it, a focus of either size keeps 0.97 even where the estimate has none of it.
+STEADY = 0.5  # Of the noise: a change up to about this is none.
+
+
+def brightness_of(images: Pixels) -> Brightness:
+    """(volumes, ...) to the mean of each volume's tissue."""
+    mean = images.mean(0)
+    return np.asarray(images[:, mean >= min(mean.mean(), mean.max())].mean(1, np.float64))
+
+
+def looks_like_diffusion(brightness: Brightness) -> bool:
+    """Whether a bright volume stands next to a shell of far darker ones that are all alike.
+
+    A decay goes on falling, and an enhancement has more bright volumes than dark ones. Spin
+    labelling has a bright volume too, but the others go up and down by turns.
+    """
+    low, high = np.sort([brightness[:-1], brightness[1:]], 0)
+    beside = low[(low > 0) & (high > UNWEIGHTED * low)]
+    dark = brightness[brightness.max() > UNWEIGHTED * brightness]
+    if not len(beside) or len(dark) < 0.6 * len(brightness):
+        return False
+    turns = np.diff(np.sign(np.diff(dark))) != 0
+    if len(turns) >= 16 and turns.mean() > 0.9:
+        return False
+    alike = np.abs(brightness / beside[0] - 1) < SHELL_WIDTH
+    return bool(alike.sum() >= min(SHELL, len(brightness) - 1))
+
+
+def is_relaxing(brightness: Brightness) -> bool:
+    """Whether all tissue changes much from volume to volume, and not by taking up an agent."""
+    lowest, low, high = np.percentile(brightness, [0, 25, 75])
+    return bool(high > RELAXING * low > 0 and brightness[0] > RELAXING * lowest)
+
+
+def with_courses_kept(images: Pixels, estimate: Pixels, spread: Pixels) -> Pixels:
+    """(volumes, H, W): moved towards the estimate as far as no small focus can be lost by it.
+
+    A weak activation cannot be told from noise, so no estimate holds it. But it is wider than a
+    pixel, and so has next to nothing in the finest detail, where the estimate is safe to take.
+    The mean over time is taken whole wherever the estimate shows no change.
+    """
+    removed = images - estimate
+    change = ndimage.maximum_filter(estimate.var(0) / np.square(STEADY * spread), 3)
+    steady = removed.mean(0) / (1 + np.square(change.clip(max=1e6)))
+    spectrum = fft.dctn(removed - steady, axes=(1, 2)) * _finest(*images.shape[1:])
+    return np.asarray(images - steady - fft.idctn(spectrum, axes=(1, 2)))
+
+
+def _finest(rows: int, columns: int) -> Pixels:
+    """The filter that takes the most noise for a given loss of the foci: 1 less their spectrum."""
+
+    def spectrum(length: int, side: int) -> NDArray[np.float64]:
+        cycles = np.arange(length) / (2 * length)
+        return np.asarray(side * np.square(np.sinc(side * cycles) / np.sinc(cycles)))
+
+    foci = np.mean([np.outer(spectrum(rows, side), spectrum(columns, side)) for side in FOCI], 0)
+    return np.asarray((1 - HEADROOM * foci).clip(min=0), np.float32)

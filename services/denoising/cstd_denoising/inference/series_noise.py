@@ -1,0 +1,98 @@
+"""The noise of a 4-D series, which its volumes show where they differ by nothing else."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from cstd_denoising.imaging.components import trailing
+from cstd_denoising.imaging.courses import Brightness
+from cstd_denoising.imaging.floor import variance_share
+from cstd_denoising.imaging.intensity import Pixels, Scale
+from cstd_denoising.imaging.masks import Mask
+from cstd_denoising.inference.estimates import Estimate
+from cstd_denoising.network.denoiser import MULTIPLE
+from cstd_denoising.network.noise import RICIAN_FLOOR
+
+CELL = 4  # Pixels a side.
+WIDTH = 1.2  # Cells, over which the map is smoothed.
+# How far the series may read above one volume's estimate. With few volumes, even the last
+# components hold signal.
+FEW, MANY = (6, 1.0), (12, 1.6)
+ONE_COIL = (
+    0.7,
+    1.7,
+)  # Estimates of the floor. No magnitude has less than one coil's, and two have 2.
+OTHER_AVERAGES = 1.3  # Two averages have √2 less noise than one, which no estimate errs by.
+
+
+@dataclass(frozen=True)
+class SeriesNoise:
+    """At one slice position."""
+
+    channel: Estimate
+    """As `Engine.estimate` means it."""
+    magnitude: Estimate
+    """Of the values as they are, taken for Gaussian. It is lower where there is little signal."""
+
+
+def gains(estimates: Sequence[Estimate], brightness: Brightness) -> Pixels:
+    """Each volume's noise over the usual one's. It is 1 unless they were averaged differently."""
+    sigmas = np.array([estimate.sigma for estimate in estimates])
+    if not (usual := np.median(sigmas)):
+        return np.ones(len(sigmas), np.float32)
+    ratios = np.where(sigmas > 0, sigmas / usual, 1)
+    # What reads as more noise in a bright volume may be its anatomy.
+    ratios = np.where(
+        brightness > OTHER_AVERAGES * np.median(brightness), ratios.clip(max=1), ratios
+    )
+    return np.where(np.abs(np.log(ratios)) > np.log(OTHER_AVERAGES), ratios, 1).astype(np.float32)
+
+
+def measured(images: Pixels, inside: Mask, alone: Estimate, sigma: float | None) -> SeriesNoise:
+    """From (volumes, H, W), and the estimate of one of them alone. `sigma` overrides the level."""
+    last, weights = trailing(images, inside), _cells(inside.astype(np.float32))
+    width = WIDTH * max(4 / last.count, 1) ** 0.5
+
+    def smooth(values: Pixels, width: float) -> Pixels:
+        """Far from all pixels that count, it is their mean."""
+        cells = np.stack([_cells(values * inside), weights])
+        total, weight = ndimage.gaussian_filter(cells, (0, width, width))
+        return np.asarray((total + 1e-4 * cells[0].mean()) / (weight + 1e-4 * weights.mean()))
+
+    floor = RICIAN_FLOOR if ONE_COIL[0] < alone.floor < ONE_COIL[1] else alone.floor
+    trust = float(np.interp(len(images), *zip(FEW, MANY, strict=True)))
+    most = trust * _resized(alone.level, weights.shape) if alone.level.all() else np.inf
+    least = np.float32(1e-6 * np.abs(images).max())
+    power, share = (last.power / least**2), np.ones_like(last.power)
+    for _ in range(3):  # The level and the share of it that magnitudes show depend on each other.
+        level = np.minimum(least * np.sqrt(smooth(power / share, width)), most).clip(min=least)
+        share = variance_share(last.brightness, at_pixels(level, inside.shape), floor)
+    rows, columns = np.minimum(last.correlation, np.add(alone.correlation, trust - 1)).tolist()
+    tissue = _resized(alone.tissue, weights.shape) * weights + np.float32(1e-6)
+    channel = Estimate(level, floor, (rows, columns), alone.scale, tissue)
+    channel = channel if sigma is None else channel.told(sigma)
+    lowered = channel.level * np.sqrt(smooth(share, 0.5))
+    return SeriesNoise(channel, replace(channel, level=lowered, floor=0))
+
+
+def of_volume(channel: Estimate, gain: float, scale: Scale) -> Estimate:
+    """A noisier volume is no evidence of a higher floor."""
+    level = channel.level if gain == 1 else channel.level * np.float32(gain)
+    return replace(channel, level=level, floor=channel.floor / max(gain, 1), scale=scale)
+
+
+def at_pixels(cells: Pixels, shape: Sequence[int]) -> Pixels:
+    return _resized(cells, [CELL * side for side in cells.shape])[: shape[0], : shape[1]]
+
+
+def _cells(image: Pixels) -> Pixels:
+    """Over the slice as the engine pads it."""
+    padded = np.pad(image, [(0, -side % MULTIPLE) for side in image.shape], "reflect")
+    return np.asarray(padded.reshape(len(padded) // CELL, CELL, -1, CELL).mean((1, 3)))
+
+
+def _resized(cells: Pixels, shape: Sequence[int]) -> Pixels:
+    factors = np.divide(shape, cells.shape)
+    return np.asarray(ndimage.zoom(cells, factors, order=1, mode="nearest", grid_mode=True))
