@@ -71,8 +71,8 @@ class Pipeline:
             stacks = [s for s in stacks if any(frame not in series.frames for frame in s.frames)]
             noise = {f: e for stack in stacks for f, e in self._noise(stack, options).items()}
             noise |= series.noise(frames)
-        finder = self.finder if stacks else None
-        sources = Sources(self.engine, finder, stacks, noise, study.others, options, timing)
+        finder, others = (self.finder, study.others) if stacks else (None, {})
+        sources = Sources(self.engine, finder, stacks, noise, others, options, timing)
         tasks = sources.tasks(frame for frame in frames if frame not in series.frames)
         denoise = bool(options.strength) and options.output == "image"
         results = chain(

@@ -13,7 +13,7 @@ from scipy import ndimage
 from cstd_denoising.imaging.intensity import Pixels
 from cstd_denoising.imaging.masks import Mask
 
-STRAY = 5  # Times as much as the usual volume has that the others cannot predict.
+STRAY = 2.2  # A volume that is `unpredicted` by more than this is unlike the others.
 BAND = 4  # Rows.
 LEAST_COMPONENTS, MOST_COMPONENTS = 3, 48
 STANDARD_ERRORS = 5  # By which what is dropped may exceed the noise before it counts as signal.
@@ -34,12 +34,15 @@ class Trailing(NamedTuple):
     """(H, W): of the volumes that they are made of."""
 
 
-def strays(images: Pixels, inside: Mask) -> Mask:
-    """(volumes,): those that the others do not predict, as after motion or a loss of signal."""
-    covariance = _covariance(_smoothed(images)[:, inside])
-    covariance += 1e-10 * covariance.diagonal().mean() * np.eye(len(images))
-    unpredicted = 1 / np.linalg.inv(covariance).diagonal()
-    return np.asarray(unpredicted > STRAY * np.median(unpredicted))
+def unpredicted(images: Pixels, inside: Mask) -> NDArray[np.float64]:
+    """(volumes,): the RMS of what the others do not predict of each, over the usual volume's.
+
+    It is high after motion or a loss of signal, and for the only volume of its contrast.
+    """
+    covariance = _covariance(ndimage.uniform_filter(images, (1, 2, 2))[:, inside])
+    covariance += (1e-10 * covariance.diagonal().mean() or 1) * np.eye(len(images))
+    left = np.linalg.inv(covariance).diagonal() ** -0.5
+    return np.asarray(left / np.median(left))
 
 
 def trailing(images: Pixels, inside: Mask) -> Trailing:
@@ -47,7 +50,7 @@ def trailing(images: Pixels, inside: Mask) -> Trailing:
 
     Components that were chosen for being small in the same pixels would show too little noise.
     """
-    count = max(len(images) // 3, 1)
+    count = max(len(images) // 4, 1)
     bands = np.arange(inside.shape[0]) // BAND % 2 == 0
     last = np.zeros((count, *inside.shape), np.float32)
     for rows in (bands, ~bands):
@@ -136,10 +139,6 @@ def _covariance(samples: Pixels) -> NDArray[np.float64]:
     """About zero, so that air, and what is cut out, are zero in every component."""
     precise = samples.astype(np.float64)
     return precise @ precise.T / max(samples.shape[1], 1)
-
-
-def _smoothed(images: Pixels) -> Pixels:
-    return np.asarray(ndimage.uniform_filter(images, (1, 2, 2)))
 
 
 def _correlation(first: Pixels, second: Pixels) -> float:

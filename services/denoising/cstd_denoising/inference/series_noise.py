@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from cstd_denoising.imaging.components import trailing
-from cstd_denoising.imaging.courses import Brightness
+from cstd_denoising.imaging.components import STRAY, trailing, unpredicted
 from cstd_denoising.imaging.floor import variance_share
 from cstd_denoising.imaging.intensity import Pixels, Scale
 from cstd_denoising.imaging.masks import Mask
@@ -17,9 +16,9 @@ from cstd_denoising.network.noise import RICIAN_FLOOR
 
 CELL = 4  # Pixels a side.
 WIDTH = 1.2  # Cells, over which the map is smoothed.
-# How far the series may read above one volume's estimate. With few volumes, even the last
-# components hold signal.
-FEW, MANY = (6, 1.0), (12, 1.6)
+# How far a series of so many volumes may read above one volume's estimate. A tensor has seven
+# components, so with few volumes even the last ones hold signal.
+FEW, MANY = (8, 1.0), (12, 8.0)
 ONE_COIL = (
     0.7,
     1.7,
@@ -37,16 +36,18 @@ class SeriesNoise:
     """Of the values as they are, taken for Gaussian. It is lower where there is little signal."""
 
 
-def gains(estimates: Sequence[Estimate], brightness: Brightness) -> Pixels:
-    """Each volume's noise over the usual one's. It is 1 unless they were averaged differently."""
-    sigmas = np.array([estimate.sigma for estimate in estimates])
-    if not (usual := np.median(sigmas)):
+def gains(images: Pixels, alone: Sequence[Estimate]) -> Pixels:
+    """Each volume's noise over the usual one's. It is 1 unless they were averaged differently.
+
+    Both the series and the estimate of the volume alone must show it. Of a volume that is unlike
+    the others the series shows nothing, and what reads as more noise in it may be its anatomy.
+    """
+    sigmas = np.array([estimate.sigma for estimate in alone])
+    if not sigmas.all():
         return np.ones(len(sigmas), np.float32)
-    ratios = np.where(sigmas > 0, sigmas / usual, 1)
-    # What reads as more noise in a bright volume may be its anatomy.
-    ratios = np.where(
-        brightness > OTHER_AVERAGES * np.median(brightness), ratios.clip(max=1), ratios
-    )
+    read, shown = sigmas / np.median(sigmas), unpredicted(images, images.any(0))
+    agreed = np.median([read, shown, np.ones(len(read))], 0)
+    ratios = np.where(shown < STRAY, agreed, read.clip(max=1))
     return np.where(np.abs(np.log(ratios)) > np.log(OTHER_AVERAGES), ratios, 1).astype(np.float32)
 
 

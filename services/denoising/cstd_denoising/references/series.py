@@ -108,10 +108,8 @@ class Series:
             for n, estimate in enumerate(_estimates(job, plan)):
                 drew_on: DrewOn = {"neighbours": [near[n] for near in beside]} if beside else {}
                 drew_on |= {"volumes": job.frames} if plan and plan.together[n] else {}
-                yield (
-                    FrameTask(sources[n], estimate, frame=job.frames[n], drew_on=drew_on),
-                    results[n],
-                )
+                task = FrameTask(sources[n], estimate, frame=job.frames[n], drew_on=drew_on)
+                yield task, results[n]
 
     def _traits(self, volumes: Volumes) -> Traits:
         positions = volumes.positions
@@ -129,8 +127,8 @@ class Series:
         keep_courses = kind == "time" and not (volumes.are_echoes or is_relaxing(brightness))
         levels = np.ones(len(brightness), np.float32)
         if self._options.sigma is None and not keep_courses:
-            middle = positions[len(positions) // 2]
-            levels = gains([self._engine.estimate([f.pixels()])[0] for f in middle], brightness)
+            middle = _pixels(positions[len(positions) // 2])
+            levels = gains(middle, [self._engine.estimate([image])[0] for image in middle])
         return Traits(kind, keep_courses, black, levels, alone)
 
     def _slab(self, first: Frame) -> Slab:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 from operator import attrgetter
 
 import numpy as np
@@ -55,13 +54,15 @@ def find_volumes(stacks: list[Stack], *, asked: bool) -> list[Volumes]:
 
 
 def _volume_in_array(frame: Frame, asked: bool) -> Hashable:
-    """An array is (volume, slice, row, column). With one slice a volume it is only a batch."""
-    at = tuple(takewhile(lambda index: isinstance(index, int), frame.layout.index))
-    if frame.layout.stack is not None or not at:
+    """An array is (volume, slice, row, column) or, as in nibabel, the reverse."""
+    index, shape = frame.layout.index, frame.scan.stored.shape
+    plane = [axis for axis, at in enumerate(index) if isinstance(at, slice)]
+    if frame.layout.stack is not None or not plane:
         return None
-    if len(at) == 1:
-        return at if asked else None
-    return at[:-1] if asked or frame.scan.stored.shape[len(at) - 1] > 1 else None
+    axes = range(plane[0] - 1, -1, -1) if plane[0] else range(plane[-1] + 1, len(index))
+    if plane[0] and len(axes) > 1 and shape[axes[0]] == 1 and not asked:
+        return None  # A batch for torch, with one channel.
+    return tuple(index[axis] for axis in (axes if asked and len(axes) == 1 else axes[1:]))
 
 
 def _by_echo(frames: list[Frame]) -> Iterator[Position]:

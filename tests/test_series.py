@@ -1,0 +1,434 @@
+"""4-D series, simulated with a known truth and denoised by the pipeline in this process."""
+
+import os
+import tracemalloc
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from cstd.simulation.files import STORED_PEAK, as_nifti, from_nifti
+from cstd.simulation.scanner import Protocol
+from cstd.simulation.series import Brain, Gradients, fitted_tensors, fitted_times, scanned
+from cstd_denoising.formats.containers import Member
+from cstd_denoising.formats.limits import Limits
+from cstd_denoising.imaging.courses import is_relaxing, looks_like_diffusion, with_courses_kept
+from cstd_denoising.imaging.floor import variance_share, without_floor
+from cstd_denoising.inference.engine import Engine
+from cstd_denoising.metrics import Timing
+from cstd_denoising.network.weights import SHIPPED, load
+from cstd_denoising.options import Options
+from cstd_denoising.pipeline import Pipeline
+from cstd_denoising.references import series as series_module
+from cstd_denoising.references.exams import Study
+from scans import brain, error, identifiers, loaded, npy, parsed, series
+
+SIGMA = 0.02  # White matter then has an SNR of about 13 at b=0, and 6 at b=1000.
+PROTOCOL = Protocol(SIGMA, g_factor=0.4)
+SHELL = Gradients.shell(21)
+VOXELS = np.diag([2.0, 2, 2, 1])
+ECHO_TIMES = 20.0 * np.arange(1, 9)
+INVERSION_TIMES = np.array([100, 180, 1100, 1180, 2100, 2180, 3100, 4100.0])
+
+
+@cache
+def pipeline():
+    model, name = load(Path(os.environ.get("CSTD_WEIGHTS", SHIPPED)))
+    return Pipeline(Engine(model, torch.device("cpu")), name, None, Limits())
+
+
+def members(files):
+    return [Member(str(n), content.__bytes__) for n, content in enumerate(files)]
+
+
+def outcomes(files, **options):
+    return list(pipeline().denoise(members(files), Options(**options), Timing()))
+
+
+def reported(volumes, **options):
+    [outcome] = outcomes([as_nifti(volumes, VOXELS)], **options)
+    return from_nifti(outcome.result.content), outcome.entry
+
+
+def denoised(volumes, **options):
+    return reported(volumes, **options)[0]
+
+
+def head(slices=3):
+    """Half of a brain with voxels of 2 mm, and some air."""
+    return Brain(np.stack([brain(88 + 2 * n, (116, 98))[4:68, 6:62] for n in range(slices)]))
+
+
+@cache
+def inside():
+    return head().density > 0.3
+
+
+@cache
+def diffusion():
+    """The scan, and its result."""
+    scan = scanned(head().diffusion(SHELL), PROTOCOL)
+    return scan, denoised(scan.noisy)
+
+
+def worth(result, scan):
+    """In averages."""
+    before, after = (error(x[:, inside()], scan.signal[:, inside()]) for x in (scan.noisy, result))
+    return (before / after) ** 2
+
+
+def foci(shape, pitch=9):
+    """Of this shape, in the white matter of the middle slice."""
+    centres = np.zeros(inside().shape, bool)
+    centres[1, ::pitch, ::pitch] = True
+    return ndimage.binary_dilation(centres & head().tissues["white"], shape[None])
+
+
+def as_dicom_volumes(volumes, attributes):
+    shared = identifiers()
+    return [
+        file
+        for n, volume in enumerate(volumes)
+        for file in series(volume, 2, **shared, **attributes(n))
+    ]
+
+
+def test_the_volumes_of_a_diffusion_series_help_each_other():
+    scan, result = diffusion()
+    alone, entry = reported(scan.noisy, series="none")
+    assert (entry.series, entry.drew_on) == ("none", ["neighbours"])
+    assert worth(result, scan) > max(5, 1.7 * worth(alone, scan))
+    assert worth(result, scan) > 1.03 * worth(denoised(scan.noisy, neighbours=False), scan)
+
+
+def test_the_report_gives_the_kind_and_the_check_against_the_source():
+    scan, result = diffusion()
+    entry = reported(scan.noisy)[1]
+    assert (entry.series, entry.drew_on) == ("diffusion", ["neighbours", "volumes"])
+    assert entry.sigma == pytest.approx(scan.level[inside()[1]].mean(), rel=0.06)
+    shift = 100 * (result[:, inside()].mean() / scan.noisy[:, inside()].mean() - 1)
+    assert entry.shift == pytest.approx(shift, abs=0.4)
+    assert 0.8 < entry.residual < 1
+    assert reported(scan.noisy[0])[1].series is None
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(
+    ("count", "protocol"),
+    [(13, Protocol(0.01)), (21, PROTOCOL), (33, Protocol(0.012, coils=4, partial=0.75))],
+)
+def test_tensors_keep_their_diffusivity_and_anisotropy(count, protocol, masked):
+    gradients, kept = Gradients.shell(count), head().density > (0.2 if masked else -1)
+    scan = scanned(head().diffusion(gradients), protocol)
+    result = denoised(scan.noisy * kept)
+    assert not result[:, ndimage.minimum_filter(~kept, (1, 5, 5))].any()
+    for name, tissue in head().tissues.items():
+        truth, source, ours = (
+            np.mean(fitted_tensors(volumes[:, tissue], gradients), 1)
+            for volumes in (scan.signal, scan.noisy, result)
+        )
+        allowed = np.maximum([0.02 * truth[0], 0.02], np.abs(source - truth))
+        assert (np.abs(ours - truth) <= allowed).all(), name
+
+
+@pytest.mark.parametrize("factor", [0.6, 1.4])
+def test_a_lesion_that_differs_only_in_diffusion_keeps_its_contrast(factor):
+    (scan, healthy), ill = diffusion(), head()
+    lesions = foci(np.hypot(*np.mgrid[-2:3, -2:3]) <= 2.5)
+    ill.diffusivity[lesions] *= factor
+    other = scanned(ill.diffusion(SHELL), PROTOCOL)
+    shown, contrast = denoised(other.noisy) - healthy, other.signal - scan.signal
+    assert 0.85 < shown[:, lesions].sum() / contrast[:, lesions].sum() < 1.1
+
+
+def test_a_few_pixels_that_behave_like_no_others_are_kept():
+    gradients = Gradients.shell(96)
+    healthy = scanned(head(1).diffusion(gradients), PROTOCOL).noisy
+    ill, course = healthy.copy(), 2.5 * SIGMA * np.resize([1, -1, -1, 1, 1, -1], 96)
+    ill[:, 0, 40, 30] += course
+    shown = (denoised(ill) - denoised(healthy))[:, 0, 40, 30]
+    assert shown @ course / (course @ course) > 0.85
+
+
+@pytest.mark.parametrize("mishap", ["moved", "dimmed", "lost"])
+def test_a_spoiled_volume_stays_as_it_is_and_out_of_the_others(mishap):
+    scan, before = diffusion()
+    spoiled, others = scan.signal.copy(), np.arange(len(before)) != 5
+    if mishap == "moved":
+        spoiled[5] = ndimage.shift(spoiled[5], (0, 2.5, 1.5), order=1)
+    else:
+        spoiled[5, 1, 30:] *= 0.2
+    noisy = scanned(spoiled, PROTOCOL).noisy
+    if mishap == "lost":
+        noisy[5, 1] = spoiled[5, 1] = 0
+    change, fault = (denoised(noisy) - before)[:, inside()], (spoiled - scan.signal)[5, inside()]
+    shares = change @ fault / (fault @ fault)
+    assert shares[5] > 0.9
+    assert np.abs(shares[others]).max() < 0.015
+
+
+@pytest.mark.parametrize("count", [3, 4, 7])
+def test_few_volumes_are_no_worse_than_each_alone(count):
+    scan = scanned(head().diffusion(Gradients.shell(count)), PROTOCOL)
+    result, entry = reported(scan.noisy)
+    assert entry.series == "diffusion"
+    assert worth(result, scan) >= worth(denoised(scan.noisy, series="none"), scan)
+
+
+def test_volumes_with_other_averages_get_their_own_noise_level():
+    signal = head().diffusion(SHELL)
+    noisy = scanned(signal, Protocol(SIGMA / 2)).noisy
+    noisy[1:6] = scanned(signal, Protocol(SIGMA)).noisy[1:6]
+    [outcome] = outcomes([as_nifti(noisy, VOXELS)], output="noise")
+    levels = loaded(outcome.result.content).T[:, inside()].mean(1) / SIGMA
+    assert levels[1:6] == pytest.approx(1, rel=0.2)
+    assert levels[6:16] == pytest.approx(0.5, rel=0.1)
+
+
+def test_a_volume_computed_from_the_others_does_not_hide_the_noise():
+    scan, _ = diffusion()
+    trace = np.exp(np.log(scan.noisy[SHELL.values > 0]).mean(0, keepdims=True))
+    assert worth(denoised(np.concatenate([scan.noisy, trace]))[:-1], scan) > 4
+
+
+def test_the_noise_map_is_the_series_own():
+    scan = scanned(head().diffusion(SHELL), Protocol(SIGMA, g_factor=0.9, row_band=0.6), seed=1)
+    [outcome] = outcomes([as_nifti(scan.noisy, VOXELS)], output="noise")
+    ratios = (loaded(outcome.result.content).T / scan.level)[:, inside()]
+    assert error(ratios, 1) < 0.07
+
+
+def test_strength_sigma_and_floor_are_honoured():
+    scan, result = diffusion()
+    assert denoised(scan.noisy, strength=0.5) == pytest.approx((scan.noisy + result) / 2, abs=1e-5)
+    assert np.array_equal(denoised(scan.noisy, strength=0), scan.noisy)
+    assert np.array_equal(denoised(scan.noisy, sigma=0), scan.noisy)
+    gentle, entry = reported(scan.noisy, sigma=SIGMA / 4)
+    assert entry.sigma == pytest.approx(SIGMA / 4)
+    assert error(gentle, scan.noisy) < 0.4 * error(result, scan.noisy)
+    air = head().density == 0
+    floor = scan.noisy[:, air].mean()
+    assert denoised(scan.noisy, floor="keep")[:, air].mean() == pytest.approx(floor, rel=0.02)
+    assert result[:, air].mean() < 0.5 * floor
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_the_scale_of_the_values_does_not_matter(scale):
+    scan, result = diffusion()
+    assert error(denoised(scan.noisy * np.float32(scale)) / scale, result) < 0.05 * SIGMA
+
+
+def test_a_z_scored_series_is_denoised_as_well():
+    scan, _ = diffusion()
+    mean, spread = scan.noisy[:, inside()].mean(), scan.noisy[:, inside()].std()
+    assert worth(denoised((scan.noisy - mean) / spread) * spread + mean, scan) > 4
+
+
+@pytest.mark.parametrize("kind", ["auto", "diffusion"])
+def test_blank_slices_and_volumes_without_noise_come_back_as_they_were(kind):
+    volumes = np.repeat(diffusion()[0].signal[:1], 9, 0)
+    volumes[:, 0], volumes[1:, 1] = 0, 0
+    result = denoised(volumes, series=kind)
+    assert not result[volumes == 0].any()
+    assert error(result, volumes) < 1e-3
+    assert not denoised(np.zeros_like(volumes), series=kind).any()
+
+
+def test_classic_dicom_gives_what_nifti_gives():
+    scan, result = diffusion()
+    files = as_dicom_volumes(scan.noisy, lambda n: {"AcquisitionNumber": n + 1})
+    results = outcomes(files[::-1])[::-1]
+    pixels = [parsed(one.result.content).pixel_array / STORED_PEAK for one in results]
+    assert {one.entry.series for one in results} == {"diffusion"}
+    assert error(np.reshape(pixels, result.shape), result) < 0.05 * SIGMA
+
+
+def test_the_rest_of_a_volume_that_was_broken_off_is_denoised_too():
+    scan, _ = diffusion()
+    files = as_dicom_volumes(scan.noisy[:9], lambda n: {"AcquisitionNumber": n + 1})[:-1]
+    assert all(one.entry.residual > 0.5 for one in outcomes(files))
+
+
+@pytest.mark.parametrize(("count", "helper"), [(3, "guide"), (8, "volumes")])
+def test_few_echoes_guide_each_other_and_many_are_a_series(count, helper):
+    noisy = scanned(head(1).echoes(ECHO_TIMES[:count]), PROTOCOL).noisy
+    files = as_dicom_volumes(noisy, lambda n: {"EchoTime": ECHO_TIMES[n]})
+    assert outcomes(files)[1].entry.drew_on == [helper]
+
+
+def test_an_array_without_geometry_is_a_series_if_it_has_four_axes_or_is_said_to_be():
+    scan, _ = diffusion()
+    [whole] = outcomes([npy(scan.noisy)])
+    assert (whole.entry.series, whole.entry.drew_on) == ("diffusion", ["volumes"])
+    assert worth(loaded(whole.result.content), scan) > 4.5
+    for one_slice in (scan.noisy[:6, 1], scan.noisy[:6, 1:2]):
+        kinds = [outcomes([npy(one_slice)], series=s)[0].entry.series for s in ("auto", "time")]
+        assert kinds == [None, "time"]
+
+
+def test_only_the_positions_that_are_selected_are_denoised(monkeypatch):
+    (scan, result), engine, tasks = diffusion(), pipeline().engine, []
+    denoise = engine.denoise
+    monkeypatch.setattr(
+        engine, "denoise", lambda given: denoise(tasks.append(t) or t for t in given)
+    )
+    files = members([as_nifti(scan.noisy, VOXELS)])
+
+    def selected(select):
+        tasks.clear()
+        made = pipeline().denoise_series(files, Study([files], {}, {}), Options(), Timing(), select)
+        slices = list(made.slices)
+        assert [one.frame for one in slices] == made.frames
+        return np.array([one.result for one in slices]), len(tasks)
+
+    some, few = selected(lambda stacks: [stacks[7].frames[1], stacks[2].frames[1]])
+    every, many = selected(lambda stacks: [frame for stack in stacks for frame in stack.frames])
+    assert error(every.reshape(result.shape), result) < 1e-5
+    assert error(some, result[[7, 2], 1]) < 0.02 * SIGMA
+    assert 2.5 * few < many
+
+
+def test_working_memory_follows_a_slab():
+    def peak(slices):
+        noisy = np.tile(diffusion()[0].noisy[:, :, 24:56, 16:48], (1, slices // 3, 1, 1))
+        files = members([as_nifti(noisy, np.diag([2.0, 2, 6, 1]))])
+        made = pipeline().denoise_series(files, Study([files], {}, {}), Options(), Timing())
+        tracemalloc.start()
+        for _ in made.slices:
+            pass
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most, noisy.nbytes
+
+    (small, little), (large, much) = peak(75), peak(120)
+    assert large - small < 0.5 * (much - little)
+
+
+def test_a_long_series_goes_in_parts(monkeypatch):
+    monkeypatch.setattr(series_module, "MOST_VOLUMES", 16)
+    scan, whole = diffusion()
+    assert 2.5 < worth(denoised(scan.noisy), scan) < 0.9 * worth(whole, scan)
+
+
+@pytest.mark.parametrize("side", [2, 3])
+@pytest.mark.parametrize("sigma", [0.008, 0.04])
+def test_an_activation_keeps_its_amplitude_and_its_t(sigma, side):
+    scan = scanned(head().resting(24), Protocol(sigma))
+    labels, count = ndimage.label(foci(np.ones((side, side))))
+    rng, active, blocks = np.random.default_rng(0), scan.noisy.copy(), []
+    for n in range(count):
+        blocks.append((labels == n + 1, rng.permutation(24) < 12))
+        active[:, blocks[-1][0]] += 0.02 * scan.signal[0, blocks[-1][0]] * blocks[-1][1][:, None]
+
+    def amplitude_and_t(task, rest):
+        courses = [((task - rest)[:, at].mean(1), rest[:, at].mean(1), on) for at, on in blocks]
+        sizes = [(c[on].mean() - c[~on].mean(), quiet.std()) for c, quiet, on in courses]
+        return np.mean([(size, size / spread) for size, spread in sizes], 0)
+
+    rest, entry = reported(scan.noisy)
+    assert entry.series == "time"
+    kept = amplitude_and_t(denoised(active), rest) / amplitude_and_t(active, scan.noisy)
+    assert (kept > 0.955).all()
+    assert worth(rest, scan) > 1.4
+
+
+@pytest.mark.parametrize("count", [3, 20])
+@pytest.mark.parametrize("peak", [0.04, 0.2])
+def test_an_enhancing_focus_keeps_its_peak_and_its_time(peak, count):
+    signal, focus, times = (
+        head().enhancing(count),
+        foci(np.ones((2, 2))),
+        np.linspace(0, 2.5, count),
+    )
+    course = times**3 * np.exp(-3 * times)
+    ill = signal + np.multiply.outer(peak * course / course.max(), focus).astype(np.float32)
+    scan, other = (scanned(volumes, Protocol(0.03)) for volumes in (signal, ill))
+    healthy, entry = reported(scan.noisy)
+    shown = (denoised(other.noisy) - healthy)[:, focus].mean(1)
+    assert entry.series == "time"
+    assert shown.max() == pytest.approx(peak, rel=0.05)
+    assert shown.argmax() == course.argmax()
+    assert worth(healthy, scan) > 1.2
+
+
+def test_two_repeats_lose_the_noise_of_their_mean():
+    scan = scanned(head().resting(2), Protocol(0.04))
+    assert worth(denoised(scan.noisy), scan) > 2
+
+
+@pytest.mark.parametrize("sigma", [0.01, 0.03])
+@pytest.mark.parametrize("constant", ["t1", "t2"])
+def test_a_fitted_relaxation_time_stays_and_its_map_is_quieter(constant, sigma):
+    truth, times = head(), np.geomspace(30, 6000, 1500)
+    signal, curves = {
+        "t1": (
+            truth.inversions(INVERSION_TIMES),
+            1 - 2 * np.exp(-INVERSION_TIMES / times[:, None]),
+        ),
+        "t2": (truth.echoes(ECHO_TIMES), np.exp(-ECHO_TIMES / times[:, None])),
+    }[constant]
+    noisy = scanned(signal, Protocol(sigma)).noisy
+    result, entry = reported(noisy)
+    assert entry.series == "time"
+    for tissue in (truth.tissues["grey"], truth.tissues["white"]):
+        before, after = (
+            fitted_times(x[:, tissue], np.abs(curves), times) / getattr(truth, constant)[tissue]
+            for x in (noisy, result)
+        )
+        assert np.median(after) == pytest.approx(1, abs=0.02)
+        assert after.std() < 0.95 * before.std()
+
+
+def test_a_header_or_the_option_settles_the_kind():
+    faint = scanned(head(1).diffusion(Gradients.shell(9, b=200)), PROTOCOL).noisy
+    kinds = [reported(faint, series=asked)[1].series for asked in ("auto", "diffusion")]
+    assert kinds == ["time", "diffusion"]
+    scan, _ = diffusion()
+    assert worth(denoised(scan.noisy, series="time"), scan) < 2
+    files = as_dicom_volumes(faint, lambda n: {"DiffusionBValue": 200.0 * (n > 0)})
+    assert outcomes(files)[0].entry.series == "diffusion"
+
+
+@pytest.mark.parametrize(
+    ("brightness", "kind"),
+    [
+        ([3, *[1] * 12], "diffusion"),
+        ([*[1] * 6, 3], "diffusion"),
+        ([3, 3, *[1] * 6, *[0.5] * 20], "diffusion"),
+        (0.45 ** np.arange(8) + 0.005, "relaxation"),
+        ([0.8, 0.7, 0.1, 0.15, 0.5, 0.55, 0.8, 0.9], "relaxation"),
+        ([2.4, 1.6, 1.2, *[1] * 40], "first volumes of fMRI"),
+        ([8, *[1, 1.01] * 20], "spin labelling"),
+        ([*[1] * 6, *[2.5] * 10], "enhancement"),
+        ([*[1] * 10, 0.7, 0.4, 0.6, *[0.9] * 20], "bolus"),
+        ([0, 0, 0], "blank"),
+    ],
+)
+def test_the_brightness_of_the_volumes_tells_their_kind(brightness, kind):
+    brightness = np.array(brightness, float)
+    assert looks_like_diffusion(brightness) == (kind == "diffusion")
+    assert kind == "diffusion" or is_relaxing(brightness) == (kind == "relaxation")
+
+
+@given(st.integers(2, 8), st.integers(2, 8), st.integers(0, 15), st.integers(24, 40))
+def test_a_focus_of_any_size_is_kept_even_if_the_estimate_has_none_of_it(rows, columns, top, side):
+    images = np.zeros((2, side, 32), np.float32)
+    focus = np.s_[top : top + rows, 9 : 9 + columns]
+    images[1][focus] = 1
+    first, second = with_courses_kept(images, np.zeros_like(images), np.ones((side, 32), "f4"))
+    assert (second - first)[focus].mean() > 0.955
+
+
+@given(st.integers(1, 32), st.floats(1.5, 20))
+def test_the_floor_is_taken_out_for_any_number_of_coils(coils, signal):
+    channels = np.random.default_rng(0).standard_normal((2 * coils, 20_000))
+    channels[0] += signal
+    magnitudes, one = np.linalg.norm(channels, axis=0), np.ones(1, np.float32)
+    mean, floor = one * float(magnitudes.mean()), (2 * coils) ** 0.5
+    assert variance_share(mean, one, floor) == pytest.approx(magnitudes.var(), rel=0.06)
+    assert without_floor(mean, one, floor) == pytest.approx(signal, abs=0.06)
