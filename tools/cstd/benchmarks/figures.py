@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -29,6 +31,12 @@ def milliseconds(work: Callable[[Given], object], inputs: Iterable[Given]) -> li
 def typical(work: Callable[[Given], object], inputs: Iterable[Given]) -> float:
     """The median in milliseconds, without the first call, which warms up."""
     return float(np.median(milliseconds(work, inputs)[1:]))
+
+
+def in_own_process(measure: Callable[..., list[Figure]], *arguments: object) -> list[Figure]:
+    """With an allocator and threads that nothing else has touched."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(measure, *arguments).result()
 
 
 def spread(what: str, times: list[float], peer: str | None = None) -> list[Figure]:

@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from cstd.benchmarks import scans
-from cstd.benchmarks.denoising import Bench
+from cstd.benchmarks.bench import Bench
 from cstd.benchmarks.figures import Figure, spread, typical
 from cstd.benchmarks.memory import watching
 from cstd_shared.problems import bearer
@@ -17,7 +16,7 @@ OVERLOAD, SECONDS, PROBE_EVERY = 10, 12, 10
 
 
 def under_overload(bench: Bench) -> Iterator[Figure]:
-    files = scans.single_files(16)
+    files = bench.scans.single_files(16)
     gap = typical(bench.client.denoise, files) / 1000 / OVERLOAD
     times: dict[tuple[str, int], list[float]] = defaultdict(list)
     http = httpx.Client(

@@ -1,54 +1,37 @@
-"""The learned peers' forward passes, in eager torch. Their speed needs no trained weights."""
+"""Other people's denoisers, each timed on the same scan and cores as cstd."""
 
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections.abc import Callable, Iterator
+from functools import partial
 
-import torch
-from torch import nn
-from torch.nn import functional as F
-from torchvision.models import resnet50
+import numpy as np
 
-from cstd.benchmarks.figures import Figure, typical
-from cstd_denoising.network.cstd import Cstd
-from cstd_denoising.network.denoiser import References
-from cstd_denoising.network.presets import PRESETS
-from cstd_denoising.runtime import keep_freed_memory
+from cstd.benchmarks.bench import Bench
+from cstd.benchmarks.figures import Figure, milliseconds, typical
+from cstd.benchmarks.scaling import DIFFUSION, DIFFUSION_OPTIONS
+from cstd.benchmarks.scans import SIGMA, noisy
+from cstd.client import DEFAULTS
+from cstd.evaluation import peers
+from cstd.simulation.files import as_stored_nifti
+from cstd_denoising.imaging.intensity import Pixels
 
-FFDNET, PAPER = "FFDNet's shape, 256²", "The paper's pipeline, 256²"
-
-
-def peers() -> list[Figure]:
-    """In a process of their own, whose allocator is untouched until the last."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(_peers).result()
+SLAB = (32, 128)  # Slices, and pixels a side. BM4D takes many minutes for a whole head.
+PEERS: dict[str, tuple[str, Callable[[Pixels], Pixels]]] = {
+    "ants": ("ANTs", peers.ants),
+    "bm4d": ("BM4D", partial(peers.bm4d, sigma=SIGMA)),
+    "dwidenoise": ("dwidenoise", peers.dwidenoise),
+}
 
 
-@torch.inference_mode()
-def _peers() -> list[Figure]:
-    ffdnet = _ffdnet()
-    figures = [Figure(FFDNET, typical(ffdnet, [256] * 21))]
-    figures.append(Figure(PAPER, typical(_paper(), [256] * 4), peer=FFDNET))
-    keep_freed_memory()
-    kept = typical(ffdnet, [256] * 21)
-    return [*figures, Figure(f"{FFDNET}, with cstd's malloc settings", kept, peer=FFDNET)]
-
-
-def _ffdnet() -> Callable[[int], object]:
-    layers: list[nn.Module] = []
-    for inputs, outputs in zip([5] + [64] * 14, [64] * 14 + [4], strict=True):
-        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(inplace=True)]
-    network = nn.Sequential(*layers[:-1]).to(memory_format=torch.channels_last)
-    return lambda side: network(torch.ones(1, side // 2, side // 2, 5).permute(0, 3, 1, 2))
-
-
-def _paper() -> Callable[[int], object]:
-    embedder, model = resnet50().eval(), Cstd(PRESETS["paper"])
-
-    def run(side: int) -> None:
-        image = torch.rand(1, 1, side, side)
-        embedder(F.interpolate(image, 224).expand(-1, 3, -1, -1))
-        noise = model.estimator(image).resized(image.shape[2:])
-        model(image, noise, References.like(image[None], noise, 0))
-
-    return run
+def beside_peer(peer: str, bench: Bench) -> Iterator[Figure]:
+    name, run = PEERS[peer]
+    if run is peers.dwidenoise:
+        what, scan = "30 diffusion volumes of 96²×20", bench.scans.diffusion(*DIFFUSION)
+    else:
+        what, scan = "a 1 mm slab of 128²×32", noisy(bench.scans.clean(*SLAB))
+    run(scan[..., :8, :16, :16])  # Its import is not its speed.
+    [theirs] = milliseconds(run, [scan])
+    options = DIFFUSION_OPTIONS if scan.ndim == 4 else DEFAULTS
+    content = as_stored_nifti(scan, np.eye(4))
+    ours = typical(partial(bench.client.denoise, options=options), [content] * 2)
+    yield Figure(f"{name}, {what}", theirs / 1000, "s")
+    yield Figure(f"cstd through HTTP, {what}", ours / 1000, "s", f"{name}, {what}")

@@ -73,6 +73,7 @@ def _fill(retrieval: Retrieval, vectors: Vectors, count: int) -> tuple[list[int]
     bests, scan_ms, added = [], 0.0, 0
     for block in vectors.expanded(count, AT_ONCE):
         scan_ms += milliseconds(block.mv, vectors.queries[:1])[0]
+        # Only the best of each block is wanted, and to rank a million for each query takes minutes.
         likeness = vectors.queries @ block.T
         likeness[:, : max(SLICES_A_SUBJECT - added, 0)] = -1  # The subject that is left out.
         scores, places = likeness.max(1)

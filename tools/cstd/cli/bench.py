@@ -1,10 +1,10 @@
 """cstd bench."""
 
 import json
-from collections.abc import Iterator
-from enum import StrEnum
+import os
+from enum import StrEnum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -12,16 +12,36 @@ from typer import Option
 from cstd.cli.terminal import Json
 from cstd.extras import require
 
-if TYPE_CHECKING:
-    from cstd.benchmarks.figures import Figure
+# oneDNN, torch's own kernels and MKL each read theirs once, so they are set before torch loads.
+AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
-class Part(StrEnum):
-    http = "http"
-    commands = "commands"
-    overload = "overload"
-    model = "model"
-    retrieval = "retrieval"
+class Section(StrEnum):
+    core = auto()
+    http = auto()
+    commands = auto()
+    overload = auto()
+    model = auto()
+    retrieval = auto()
+    peers = auto()
+    priors = auto()
+    diffusion = auto()
+    mosaics = auto()
+    bids = auto()
+    python = auto()
+
+
+class Peer(StrEnum):
+    ants = auto()
+    bm4d = auto()
+    dwidenoise = auto()
+
+
+ON_REQUEST = {Section.priors, Section.diffusion, Section.mosaics, Section.bids, Section.python}
 
 
 def bench(
@@ -29,7 +49,13 @@ def bench(
         list[Path] | None,
         typer.Argument(exists=True, help="Clean images of several subjects, to time retrieval."),
     ] = None,
-    only: Annotated[list[Part] | None, Option(help="Run just these parts.")] = None,
+    only: Annotated[
+        list[Section] | None, Option(help="Run just these. The last five run only when named.")
+    ] = None,
+    peer: Annotated[
+        list[Peer] | None, Option(help="Also time this denoiser, which you have installed.")
+    ] = None,
+    avx2: Annotated[bool, Option("--avx2", help="Run as on a CPU without bfloat16.")] = False,
     vectors: Annotated[
         int, Option(min=1000, help="The library's size: 9 KiB of disk each.")
     ] = 1_000_000,
@@ -40,41 +66,24 @@ def bench(
 ) -> None:
     """Measure speed on this machine, each figure beside its peer. Run nothing else meanwhile."""
     require("all")
-    parts = set(only or Part)
-    if only and Part.retrieval in parts and not images:
-        raise typer.BadParameter("The retrieval part needs images.")
+    if only and Section.retrieval in only and not images:
+        raise typer.BadParameter("The retrieval section needs images.")
+    if only and Section.peers in only and not peer:
+        raise typer.BadParameter("The peers section needs --peer.")
+    os.environ.update(AVX2 if avx2 else {})
+
+    from cstd.benchmarks.scans import Scans
+    from cstd.benchmarks.sections import Run
+    from cstd_denoising.inference.devices import choose_device, has_bfloat16
+    from cstd_denoising.runtime import CORES
+
+    device = choose_device()
+    precision = "with" if has_bfloat16(device) else "without"
+    typer.echo(f"{CORES} cores; on the {device.type.upper()}, {precision} bfloat16", err=True)
+    run = Run(Scans(), images or [], vectors, pacs_url, peer or [])
     values: dict[str | None, float] = {}
-    for what, value, unit, peer in _figures(parts, images or [], vectors, pacs_url):
-        values[what], ratio = value, value / values[peer] if peer else None
-        facts = {"what": what, "value": value, "unit": unit, "peer": peer, "ratio": ratio}
-        line = f"{what}: {value:.4g} {unit}" + (f" = {ratio:.3g} × {peer}" if peer else "")
-        typer.echo(json.dumps(facts) if as_json else line)
-
-
-def _figures(
-    parts: set[Part], images: list[Path], count: int, pacs_url: str | None
-) -> Iterator["Figure"]:
-    from cstd.benchmarks import denoising, model, overload, peers, retrieval, vectors
-    from cstd.training.sources import clean_stacks
-    from cstd_denoising.inference.devices import choose_device
-    from cstd_denoising.pretrained import RESNET50, pretrained
-    from cstd_denoising.references.embedder import Embedder
-    from cstd_denoising.settings import Settings
-
-    if Part.http in parts:
-        yield from peers.peers()
-    if parts & {Part.http, Part.commands, Part.overload}:
-        with denoising.running(pacs_url) as running:
-            if Part.http in parts:
-                yield from denoising.over_http(running)
-                yield from denoising.through_stow(running) if pacs_url else ()
-            if Part.commands in parts:
-                yield from denoising.from_the_command_line(running)
-            if Part.overload in parts:
-                yield from overload.under_overload(running)
-    if Part.model in parts:
-        yield model.model_alone()
-    if Part.retrieval in parts and images:
-        embedder = Embedder(pretrained(RESNET50, Settings().resnet_dir), choose_device())
-        stacks = list(clean_stacks(images, every_plane=False))
-        yield from retrieval.large_library(vectors.Vectors.of(stacks, embedder, count), count)
+    for figure in run.figures([*(only or set(Section) - ON_REQUEST), Section.peers]):
+        what, value, unit, other = figure
+        values[what], ratio = value, value / values[other] if other else None
+        line = f"{what}: {value:.4g} {unit}" + (f" = {ratio:.3g} × {other}" if other else "")
+        typer.echo(json.dumps(figure._asdict() | {"ratio": ratio}) if as_json else line)

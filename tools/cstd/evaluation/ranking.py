@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from cstd.evaluation.cases import Case
+from cstd.training import nearest
 from cstd.training.prepare import CleanStack, Embed
 from cstd_denoising.formats.codes import FileCode
 from cstd_denoising.imaging.intensity import Pixels, normalised
@@ -23,7 +24,8 @@ class MemoryLibrary:
 
     def ranked(self, case: Case) -> list[Pixels]:
         """The slices of other subjects, nearest first."""
-        order = np.argsort(-self._vectors @ self._embed([case.noisy])[0])
-        if others := [self._images[n] for n in order[self._subjects[order] != case.subject]]:
-            return others
-        raise FileCode.EMPTY.error("The library holds no other subject.")
+        others = self._subjects != case.subject
+        if not others.any():
+            raise FileCode.EMPTY.error("The library holds no other subject.")
+        [order] = nearest.ranked(self._embed([case.noisy]), self._vectors, others)
+        return [self._images[n] for n in order[: others.sum()]]

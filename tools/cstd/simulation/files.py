@@ -1,6 +1,7 @@
 """Simulated scans as the files that a scanner or a converter would write."""
 
 import io
+import math
 
 import nibabel
 import numpy as np
@@ -37,6 +38,21 @@ def as_enhanced(images: Pixels) -> bytes:
     return _saved(dataset, images)
 
 
+def as_mosaics(series: Pixels, spacing: float) -> list[bytes]:
+    """(volumes, slices, H, W) as Siemens writes a functional series: a picture for each volume."""
+    _, count, rows, columns = series.shape
+    dataset, across, files = _header("MOSAIC"), math.ceil(math.sqrt(count)), []
+    dataset.ImageType = [*dataset.ImageType, "ND", "MOSAIC"]
+    dataset.Manufacturer, dataset.SpacingBetweenSlices = "SIEMENS", spacing
+    dataset.private_block(0x0019, "SIEMENS MR HEADER", create=True).add_new(0x0A, "US", count)
+    for n, volume in enumerate(series, 1):
+        tiles = np.pad(volume, [(0, across**2 - count), (0, 0), (0, 0)])
+        picture = tiles.reshape(across, across, rows, columns).swapaxes(1, 2)
+        dataset.InstanceNumber = dataset.AcquisitionNumber = n
+        files.append(_saved(dataset, picture.reshape(across * rows, across * columns)))
+    return files
+
+
 def _header(patient: str) -> Dataset:
     dataset = Dataset()
     dataset.SOPClassUID, dataset.Modality = MRImageStorage, "MR"
@@ -66,10 +82,15 @@ def _saved(dataset: Dataset, image: Pixels) -> bytes:
     return file.getvalue()
 
 
-def as_nifti(slices: Pixels, affine: NDArray[np.float64]) -> bytes:
-    """(slices, H, W), with an affine from (column, row, slice) to LPS millimetres."""
+def as_nifti(slices: Pixels | NDArray[np.int16], affine: NDArray[np.float64]) -> bytes:
+    """([volumes,] slices, H, W), with an affine from (column, row, slice) to LPS millimetres."""
     image = nibabel.Nifti1Image(slices.T, np.diag([-1, -1, 1, 1]) @ affine)
     return image.to_bytes()
+
+
+def as_stored_nifti(slices: Pixels, affine: NDArray[np.float64]) -> bytes:
+    """In 16 bits, as a converter writes a scan that has bright tissue at 1."""
+    return as_nifti((slices * STORED_PEAK).round().astype(np.int16), affine)
 
 
 def from_nifti(content: bytes) -> Pixels:

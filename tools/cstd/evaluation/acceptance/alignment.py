@@ -36,4 +36,4 @@ def shifted(scans: Pixels, shifts: NDArray[np.float64]) -> Pixels:
 def gains(scans: Pixels, onto: int, tissue: Mask) -> Pixels:
     """What gives each slice the mean tissue intensity of that repetition's."""
     sums = scans.sum((3, 4), np.float64, where=tissue, keepdims=True)
-    return np.divide(sums[onto], sums, np.ones_like(sums), where=sums != 0).astype(np.float32)
+    return np.asarray(np.divide(sums[onto], sums, np.ones_like(sums), where=sums != 0), np.float32)

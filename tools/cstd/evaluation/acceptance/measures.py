@@ -66,7 +66,7 @@ class Sums(NamedTuple):
             return np.asarray(sum(steps) / variance)
 
         def contrast(painted: Mask) -> Tiles:
-            return _by_tile(painted.any(0), (ill - result) * painted, trial.lesions)
+            return _by_tile(painted.max(0), (ill - result) * painted, trial.lesions)
 
         painted = trial.lesions > 0
         return cls(
@@ -115,7 +115,7 @@ def _steps(image: Pixels, axis: int) -> Pixels:
     return np.diff(image, axis=axis, append=image.take([-1], axis))
 
 
-def _by_tile(mask: Mask, *terms: Pixels) -> Tiles:
+def _by_tile(mask: Mask, *terms: NDArray[np.floating]) -> Tiles:
     sums = (block_reduce(term.sum(0, np.float64) * mask, (1, TILE, TILE)) for term in terms)
     return np.stack([tiles.ravel() for tiles in sums])
 

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from cstd.evaluation.paths import matches
 from cstd.export.folders import UNBOUNDED, files_in
 from cstd_denoising.formats.codes import FileCode
-from cstd_denoising.formats.dicom.scan import DicomScan
 from cstd_denoising.formats.reading import read_series
-from cstd_denoising.formats.scan import Frame, Scan
+from cstd_denoising.formats.scan import Scan
 from cstd_denoising.formats.series import group
-from cstd_denoising.formats.stacks import Stack
+from cstd_denoising.formats.stacks import Stack, arrange
 from cstd_denoising.imaging.intensity import Pixels
 from cstd_shared.codes import RequestCode
 from cstd_shared.errors import CstdError, InvalidInput
@@ -68,7 +67,9 @@ def _check(repetitions: list[Repetition]) -> None:
         raise _invalid("One scan cannot judge itself. Give two or more repetitions.")
     for other in others:
         sizes = [np.ones(3) if one.voxel is None else one.voxel for one in (first, other)]
-        if other.pixels.shape != first.pixels.shape or not np.allclose(*sizes, rtol=SAME_SIZE):
+        if other.pixels.shape != first.pixels.shape or not np.allclose(
+            sizes[0], sizes[1], SAME_SIZE
+        ):
             raise _invalid(
                 f"Repetitions have one matrix and voxel size, but {first.label} is "
                 f"{describe(first)} and {other.label} is {describe(other)}."
@@ -84,7 +85,7 @@ def describe(repetition: Repetition) -> str:
     if repetition.voxel is not None:
         sides = repetition.voxel[: 2 + (slices > 1)]
         text += f" of {'×'.join(f'{side:.3g}' for side in sides)} mm"
-    return text + f" in {volumes} volumes" * (volumes > 1)
+    return f"{text} in {volumes} volumes" if volumes > 1 else text
 
 
 def _named_by(pattern: str, force: bool) -> list[Repetition]:
@@ -119,36 +120,31 @@ def _has_b_values(file: Path) -> bool:
 
 
 def _repetition(name: str, scans: list[Scan], has_b_values: bool) -> Repetition:
-    frames = [frame for scan in sorted(scans, key=_instance_number) for frame in scan.frames]
     label = f"{name} ({scans[0].description})" if scans[0].description else name
-    if any(frame.geometry is None for frame in frames):
-        places, voxel = np.arange(len(frames)), None
-    else:
-        places, voxel = _places(label, frames)
-    if len({frame.shape for frame in frames}) > 1 or np.ptp(np.bincount(places)):
-        raise _invalid(f"{label} lacks slices in some volumes, or has slices of several sizes.")
-    order = places.argsort(stable=True).reshape(places.max() + 1, -1).T
+    stacks = arrange(frame for scan in scans for frame in scan.frames)
+    frames = [frame for stack in stacks for frame in stack.frames]
+    placed = all(frame.geometry is not None for frame in frames)
+    volumes = [stack.frames for stack in stacks] if placed else [frames]
+    sizes = {(len(volume), frame.shape) for volume in volumes for frame in volume}
+    if len(sizes) > 1 or (placed and not all(_in_one_place(stacks[0], s) for s in stacks)):
+        raise _invalid(f"{label} lacks slices in some volumes, or its slices are not one stack.")
     return Repetition(
         label,
-        np.array([[frames[n].pixels() for n in volume] for volume in order]),
-        voxel,
+        np.array([[frame.pixels() for frame in volume] for volume in volumes]),
+        _voxel(stacks[0]) if placed else None,
         scans[0].subject,
         has_b_values or any(scan.is_diffusion for scan in scans),
         len({frame.layout.echo for frame in frames}) > 1,
     )
 
 
-def _instance_number(scan: Scan) -> int:
-    """File names say nothing about the order of acquisition."""
-    return int(scan.dataset.get("InstanceNumber") or 0) if isinstance(scan, DicomScan) else 0
+def _in_one_place(first: Stack, other: Stack) -> bool:
+    """Nearly, since a scanner may follow the patient's motion."""
+    offset = (other.geometries[0, 0] - first.geometries[0, 0]) @ first.axes[0]
+    alike = np.allclose(other.axes[0], first.axes[0], atol=0.1)
+    return bool(alike and abs(offset) < _voxel(first)[2] / 2)
 
 
-def _places(label: str, frames: list[Frame]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """Each frame's slice number, and the voxel's size."""
-    stack = Stack(frames)
-    normal_and_steps, pixel = stack.axes, np.linalg.norm(stack.axes[:0:-1], axis=1)
-    if not np.allclose(stack.geometries[:, 1:], normal_and_steps[1:], atol=0.05 * pixel.min()):
-        raise _invalid(f"The slices of {label} are not parallel.")
-    heights, places = np.unique(stack.coordinates[:, 0].round(2), return_inverse=True)
-    spacing = np.median(np.diff(heights)) if len(heights) > 1 else pixel.max()
-    return places, np.append(pixel, spacing)
+def _voxel(stack: Stack) -> NDArray[np.float64]:
+    pixel, steps = np.linalg.norm(stack.axes[:0:-1], axis=1), np.diff(stack.coordinates[:, 0])
+    return np.append(pixel, np.median(steps) if len(steps) else pixel.max())

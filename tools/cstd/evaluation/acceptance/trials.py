@@ -42,7 +42,7 @@ class Trial:
         tissue = regions.tissue_in(aligned.mean((0, 1)), clipped)
         gains = alignment.gains(aligned, n, tissue)
         aligned *= gains
-        judge, seen = np.delete(aligned, n, 0).mean(0), tissue.any((1, 2))
+        judge, seen = np.delete(aligned, n, 0).mean(0), tissue.max((1, 2))
         return cls(
             source=scans[n],
             judge=judge,

@@ -1,0 +1,34 @@
+"""The command line, from the start of its process to the end."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from cstd.benchmarks.bench import Bench
+from cstd.benchmarks.figures import Figure, milliseconds, typical
+from cstd.benchmarks.scans import SERIES, dicom_series
+
+LIBRARY_SERIES = 5
+
+
+def without_a_server(bench: Bench) -> Iterator[Figure]:
+    ms = typical(partial(bench.command, served=False), _one_file(bench))
+    yield Figure("cstd denoise, one file, no server", ms)
+
+
+def with_a_server(bench: Bench) -> Iterator[Figure]:
+    yield Figure("Start of both services", bench.start_ms)
+    yield Figure("cstd --help", typical(bench.command, ["--help"] * 3))
+    yield Figure("cstd denoise --url, one file", typical(bench.command, _one_file(bench)))
+    for shift in range(1, LIBRARY_SERIES + 1):
+        for file in dicom_series(np.roll(bench.scans.clean(), shift, 1), f"LIBRARY{shift}"):
+            bench.write(f"clean/{shift}-{file.name}", file.read())
+    [ms], count = milliseconds(bench.command, ["library add clean"]), LIBRARY_SERIES * SERIES
+    yield Figure(f"cstd library add, a slice of {count}", ms / count)
+
+
+def _one_file(bench: Bench) -> Iterator[str]:
+    for content in bench.scans.single_files(3):
+        bench.write("in.dcm", content)
+        yield "denoise in.dcm -o out.dcm"
