@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from cstd.benchmarks.bench import Bench
+from cstd.benchmarks.networks import FFDNET
 from cstd.benchmarks.scans import Scans, as_members, dicom_series
 from cstd.benchmarks.sections import Run
 from cstd.cli.bench import ON_REQUEST
@@ -19,14 +20,15 @@ from servers import program
 TINY = Scans(shrink=4)
 
 
-def test_each_section_on_request_sets_its_large_scan_beside_the_usual_one():
+def test_each_figure_comes_after_the_one_that_it_is_set_against():
     program("dwidenoise")
-    figures = list(Run(TINY, peers=["dwidenoise"]).figures([*ON_REQUEST, "peers"]))
+    figures = list(Run(TINY, peers=["dwidenoise"]).figures(["core", *ON_REQUEST, "peers"]))
     peers = {figure.what: figure.peer for figure in figures}
     for n, figure in enumerate(figures):
         assert figure.peer in [None, *list(peers)[:n]]
     assert peers["A prior, 240 slices of 256²"] == "No prior, 240 slices of 256²"
-    assert sum(map(bool, peers.values())) == len(ON_REQUEST) + 3
+    assert peers["cstd.denoise, 240 slices of 256²"] == "cstd.denoise, 24 slices of 256²"
+    assert list(peers.values()).count(FFDNET) >= 4
 
 
 def test_a_scan_that_was_passed_over_is_not_timed(client):

@@ -1,5 +1,7 @@
 """The command line, from the start of its process to the end."""
 
+import subprocess
+import sys
 from collections.abc import Iterator
 from functools import partial
 
@@ -10,11 +12,15 @@ from cstd.benchmarks.figures import Figure, milliseconds, typical
 from cstd.benchmarks.scans import SERIES, dicom_series
 
 LIBRARY_SERIES = 5
+TORCH = "A Python that only imports torch"
 
 
 def without_a_server(bench: Bench) -> Iterator[Figure]:
+    """Beside the least that a command with any network in torch could take."""
+    imports = [[sys.executable, "-c", "import torch"]] * 3
+    yield Figure(TORCH, typical(partial(subprocess.run, check=True), imports))
     ms = typical(partial(bench.command, served=False), _one_file(bench))
-    yield Figure("cstd denoise, one file, no server", ms)
+    yield Figure("cstd denoise, one file, no server", ms, peer=TORCH)
 
 
 def with_a_server(bench: Bench) -> Iterator[Figure]:

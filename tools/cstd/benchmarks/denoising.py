@@ -1,5 +1,6 @@
 """Ordinary scans through HTTP, each beside a network of FFDNet's shape."""
 
+import math
 from collections.abc import Iterator
 
 import httpx
@@ -9,7 +10,7 @@ from cstd.benchmarks.bench import Bench
 from cstd.benchmarks.figures import Figure, typical
 from cstd.benchmarks.memory import watching
 from cstd.benchmarks.networks import FFDNET, FFDNET_ALONE
-from cstd.benchmarks.scans import SERIES, dicom_series, noisy
+from cstd.benchmarks.scans import SERIES, SIDE, dicom_series, noisy
 from cstd.simulation.files import as_enhanced, as_stored_nifti
 from cstd_denoising.formats.packing import Part, pack
 from cstd_shared.problems import bearer
@@ -26,7 +27,9 @@ def usual_requests(bench: Bench) -> Iterator[Figure]:
     yield _a_slice("Enhanced MR", typical(denoise, map(as_enhanced, volumes)))
     yield _a_slice("NIfTI", typical(denoise, (as_stored_nifti(v, np.eye(4)) for v in volumes)))
     heads = (as_stored_nifti(noisy(scans.head(*HEAD)), np.eye(4)) for _ in range(3))
-    yield Figure("A 1 mm head of 192×256×183, as NIfTI", typical(denoise, heads) / 1000, "s")
+    ms = typical(denoise, heads)
+    yield Figure("A 1 mm head of 192×256×183, as NIfTI", ms / 1000, "s")
+    yield Figure("That head, for each 256² voxels", ms * SIDE**2 / math.prod(HEAD), peer=FFDNET)
 
 
 def other_requests(bench: Bench) -> Iterator[Figure]:

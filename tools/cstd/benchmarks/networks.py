@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from torchvision.models import resnet50
 
 from cstd.benchmarks.figures import Figure, typical
+from cstd_denoising.inference.devices import has_bfloat16
 from cstd_denoising.network.cstd import Cstd, References
 from cstd_denoising.network.presets import PRESETS
 from cstd_denoising.runtime import CORES, starting_service, worker_threads
@@ -17,16 +18,30 @@ BATCHES = (1, 2, 4)
 
 
 def ffdnet(side: int) -> list[Figure]:
-    """At its best: under cstd's own tuning, with the quickest way to share out the cores."""
+    """At its best: under cstd's own tuning, with the quickest way to share out the cores.
+
+    It is published and used in float32. cstd uses bfloat16 where it can, so that is timed too.
+    """
+    figures = _ffdnet(side, torch.float32)
+    if has_bfloat16(torch.device("cpu")):
+        halved = _ffdnet(side, torch.bfloat16)
+        figures += [
+            Figure(f"{full.what}, in bfloat16", half.value, peer=full.what)
+            for full, half in zip(figures, halved, strict=True)
+        ]
+    return figures
+
+
+def _ffdnet(side: int, dtype: torch.dtype) -> list[Figure]:
     with starting_service():
         layers: list[nn.Module] = []
         for inputs, outputs in zip([5] + [64] * 14, [64] * 14 + [4], strict=True):
             layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(inplace=True)]
-        network = nn.Sequential(*layers[:-1]).to(memory_format=torch.channels_last)
+        network = nn.Sequential(*layers[:-1]).to(dtype=dtype, memory_format=torch.channels_last)
 
     @torch.inference_mode()
     def forward(batch: int) -> None:
-        network(torch.ones(batch, side // 2, side // 2, 5).permute(0, 3, 1, 2))
+        network(torch.ones(batch, side // 2, side // 2, 5, dtype=dtype).permute(0, 3, 1, 2))
 
     def a_slice(workers: int, batches: list[int], rounds: int) -> float:
         with worker_threads(workers) as threads:
