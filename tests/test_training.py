@@ -22,6 +22,7 @@ from cstd.training.pack import Pack
 from cstd.training.prepare import CleanStack, prepare
 from cstd.training.recipes import RECIPES
 from cstd.training.step import gradients
+from cstd.training.stock import Stock
 from cstd_denoising.inference.batches import Task
 from cstd_denoising.network import weights
 from cstd_shared.errors import Conflict, InvalidInput
@@ -138,10 +139,18 @@ def test_every_batch_is_finite_and_repeatable(examples, kind, seed):
 )
 def test_each_lesson_teaches_its_own_part(examples, lesson, taught, spared):
     model = weights.load(weights.SHIPPED)[0]
-    found = gradients(model, RECIPES["default"], examples, 2, lesson, seed=0)
+    found = gradients(model, RECIPES["default"], Stock(examples, 2), lesson, seed=0)
     moved = [name for name, p in model.named_parameters() if p in found and found[p].any()]
     assert any(name.startswith(taught) for name in moved)
     assert not any(name.startswith(spared) for name in moved)
+
+
+def test_a_stock_gives_out_each_example_once(examples):
+    whole, stock = examples.draw("both", Sampler(6, 5)), Stock(examples, 2, at_once=3)
+    first, last, middle = (stock.take("both", seed) for seed in (5, 6, 7))
+    for field in (lambda b: b.noisy, lambda b: b.told.floor, lambda b: b.aligned.guide):
+        assert torch.equal(torch.cat([*map(field, (first, middle, last))]), field(whole))
+    assert torch.equal(stock.take("both", 5).noisy, first.noisy)
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cstd.simulation.sampler import Sampler
 
-COUNT = 10  # For each example, of which some are left out.
+COUNT = 16  # For each example, of which some are left out.
 
 
 class Lesions(NamedTuple):

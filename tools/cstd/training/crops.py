@@ -31,10 +31,10 @@ class View(NamedTuple):
     def draw(cls, size: int, zoom: Tensor, sampler: Sampler) -> "View":
         soft = sampler.uniform(0.45, 1) * sampler.uniform(0.9, 1.1, 2)
         aliased = sampler.uniform(1, 1.3).where(zoom < 0.7, 1)
-        mirrored = torch.cat([sampler.chance(0.15), sampler.chance(0.5)], 1)
+        mirrored = torch.cat([sampler.chance(0.2), sampler.chance(0.5)], 1)
         sharpness = sampler.choice((0.08, soft.clamp(max=1)), (0.3, aliased), otherwise=1.0)
         place = (sampler.uniform(count=2) + sampler.uniform(count=2)) / 2  # Corners are air.
-        return cls(size, place, zoom, sharpness, mirrored, sampler.chance(0.15))
+        return cls(size, place, zoom, sharpness, mirrored, sampler.chance(0.2))
 
 
 class Slices:

@@ -23,14 +23,15 @@ from cstd_denoising.network.second_pass import Overlay
 
 Kind = Literal["alone", "neighbours", "guide", "both", "reference", "twin", "resliced", "prior"]
 
-CROP = 96
+CROP = 128
 LARGE_MATRIX = 256
 SLICES_A_STACK = 40  # A longer stack is drawn from no more often than one of this length.
 PHANTOM_SHARE, SLICES_A_PHANTOM = 0.07, 12
 LESION_SHARE = 0.42
 # Less added noise than this, and the networks would learn to leave the slice's own noise alone.
 OVER_OWN_NOISE = 1.3
-AIR_WEIGHT, LESION_WEIGHT = 0.1, 8.0
+AIR_WEIGHT, LESION_WEIGHT = 0.1, 11.0
+NEW_LESION_WEIGHT = 20.0  # On top, where the overlay lacks it.
 # Where only another image has a lesion. To copy it over would be to invent one.
 GUIDE_DECOY_WEIGHT, NEIGHBOUR_DECOY_WEIGHT = 120.0, 30.0
 LEAST_AIR = 0.025  # The share of a slice that must be air for it to show its floor.
@@ -127,7 +128,8 @@ class Examples:
         clean = clean + lesions.painted(lesions.contrast * shown)
         # To insist on a lesion that the noise hides would teach the network to invent one.
         weights = LESION_WEIGHT * in_slice + NEIGHBOUR_DECOY_WEIGHT * stacked * (1 - in_slice)
-        weights = weights * lesions.detectable(torch.as_tensor(protocol.sigma))
+        detectable = lesions.detectable(torch.as_tensor(protocol.sigma))
+        weights = weights * detectable
         guide, guide_level = torch.zeros_like(clean[middle]), torch.zeros_like(view.zoom)
         if guided:
             strength = sampler.uniform(0.3, 1.3, COUNT) - in_slice * sampler.uniform(0, 1.3, COUNT)
@@ -139,6 +141,7 @@ class Examples:
         if other is not None:
             in_other = sampler.chance(0.55, COUNT)
             weights += GUIDE_DECOY_WEIGHT * (1 - in_slice) * in_other * (lesions.contrast != 0)
+            weights += NEW_LESION_WEIGHT * in_slice * ~in_other * detectable
             overlay = overlaid(other, between, lesions, in_other, protocol, sampler)
 
         scan, kept = saved(
@@ -186,7 +189,7 @@ class Examples:
         shrunk = shrunk.where(large | (n >= self._real).view_as(large) | sampler.chance(0.3), 1)
         return sampler.choice(
             (coarse, sampler.uniform(0.25, 0.5)),
-            (0.1, sampler.uniform(1.1, 2.2)),
+            (0.12, sampler.uniform(1.1, 2.5)),
             (0.5, shrunk),
             otherwise=1.0,
         )

@@ -15,7 +15,8 @@ from cstd.simulation.sampler import Sampler
 from cstd.training.examples import Example, Examples
 from cstd.training.pack import Pack
 from cstd.training.recipes import RECIPES, Lesson
-from cstd.training.step import ESTIMATOR_SIDES, descend, gradients
+from cstd.training.step import descend, gradients
+from cstd.training.stock import ESTIMATOR_SIDES, Stock
 from cstd_denoising.inference.devices import choose_device
 from cstd_denoising.network import weights
 from cstd_denoising.network.cstd import Cstd
@@ -27,8 +28,9 @@ CHECKPOINT, WEIGHTS = "checkpoint.pt", "weights.safetensors"
 CHECKPOINT_SECONDS = 60
 WARM_UP_STEPS = 100
 DECAY_SHARE = 0.9  # Of the budget, over which the learning rate falls to 0.
-BATCHES_A_STEP = 2  # On a CPU they run side by side.
-GPU_BATCH = 24  # Times the recipe's, so that a GPU does not wait for Python.
+CPU_BATCHES = 2  # Of a step. They run side by side.
+GPU_BATCH, GPU_STOCK = 48, 4  # Times the recipe's batch, and how many are simulated at once.
+GOLDEN = (5**0.5 - 1) / 2  # Its multiples take the lessons in turn, each at its own share.
 VALIDATION_SIZE = 64
 
 
@@ -80,12 +82,17 @@ def train(
         for lesson in recipe.lessons
         if lesson in examples.chances or (lesson == "estimator" and not estimator_is_fixed)
     ]
-    shares = np.array([recipe.lessons[lesson] for lesson in lessons])
-    size = recipe.batch * (GPU_BATCH if device.type == "cuda" else 1)
-    learn = partial(gradients, model, recipe, examples, size)
-    with worker_threads(min(BATCHES_A_STEP, CORES) if device.type == "cpu" else 1) as threads:
+    turns = np.cumsum([recipe.lessons[lesson] for lesson in lessons])
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+        batches, stock = 1, Stock(examples, recipe.batch * GPU_BATCH, GPU_STOCK)
+    else:
+        batches, stock = CPU_BATCHES, Stock(examples, recipe.batch)
+    learn = partial(gradients, model, recipe, stock)
+    with worker_threads(min(batches, CORES)) as threads:
         if compiled and isinstance(model, Cstd):
-            model.unet.compile(dynamic=False)
+            for unet in (model.unet, model.second_pass.unet):
+                unet.compile(dynamic=False)
             for lesson in lessons:  # One by one, since threads cannot compile side by side.
                 threads.submit(learn, lesson, 0).result()
         began, saved = time.monotonic() - seconds, seconds
@@ -93,11 +100,11 @@ def train(
             pace = min((step + 1) / WARM_UP_STEPS, 1, (1 - seconds / budget) / DECAY_SHARE)
             for group, rate in zip(groups, rates, strict=True):
                 group["lr"] = rate * pace
-            rng = np.random.default_rng([seed, step])
-            lesson = lessons[rng.choice(len(lessons), p=shares / shares.sum())]
-            seeds = rng.integers(1 << 31) + len(ESTIMATOR_SIDES) * np.arange(BATCHES_A_STEP)
+            lesson = lessons[turns.searchsorted(step * GOLDEN % 1 * turns[-1])]
+            drawn = np.random.default_rng([seed, step]).integers(1 << 31)
+            seeds = drawn + len(ESTIMATOR_SIDES) * np.arange(batches)
             parts = list(threads.map(partial(learn, lesson), seeds.tolist()))
-            threads.submit(descend, model, optimisers, parts).result()
+            threads.submit(descend, optimisers, parts).result()
             step, seconds = step + 1, time.monotonic() - began
             if seconds >= budget or seconds - saved >= CHECKPOINT_SECONDS:
                 saved = seconds

@@ -10,7 +10,7 @@ NEGLIGIBLE_ERROR = 0.006  # About the noise that "clean" scans have themselves.
 NEGLIGIBLE_LEVEL = 0.002
 # An estimate that is too high removes anatomy, and one that is too low only leaves some noise.
 LEVEL_TOO_HIGH, FLOOR_TOO_HIGH = 1.4, 2.5
-MATCHED_EXAMPLES, MATCHED_EVERY = 2, 5  # A sample of the positions is enough.
+MATCHED_EVERY = 5  # A sample of the examples and of their positions is enough.
 
 
 def log_squared_error(output: Tensor, batch: Example) -> Tensor:
@@ -40,8 +40,8 @@ def matching_error(extractor: nn.Module, batch: Example) -> Tensor:
 
     The hard argmax passes no gradient, so the image's error alone cannot.
     """
-    truth = batch.truth[:MATCHED_EXAMPLES]
-    noisy, moved = truth.lerp(batch.noisy[:MATCHED_EXAMPLES], 0.4), truth.roll((1, 2), (2, 3))
+    truth = batch.truth[::MATCHED_EVERY]
+    noisy, moved = truth.lerp(batch.noisy[::MATCHED_EVERY], 0.4), truth.roll((1, 2), (2, 3))
     query, keys = (F.normalize(extractor(image).flatten(2), dim=1).mT for image in (noisy, moved))
     patches, candidates = (F.unfold(image, 12, padding=4, stride=4).mT for image in (truth, moved))
     wanted = (-16 * (cdist(patches[:, ::MATCHED_EVERY], candidates) + 0.2).log()).softmax(-1)

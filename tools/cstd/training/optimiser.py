@@ -24,19 +24,21 @@ class Muon(torch.optim.Optimizer):
             alike = defaultdict(list)
             for kernel in group["params"]:
                 if kernel.grad is not None:
-                    state = self.state[kernel]
-                    momentum = state.setdefault("momentum", torch.zeros_like(kernel))
-                    momentum.lerp_(kernel.grad, 1 - MOMENTUM)
-                    ahead = kernel.grad.lerp(momentum, MOMENTUM)
-                    alike[kernel.shape].append((kernel, ahead.permute(0, 2, 3, 1).flatten(1)))
-            for pairs in alike.values():
-                kernels, directions = zip(*pairs, strict=True)
-                for kernel, update in zip(
-                    kernels, _orthogonal(torch.stack(directions)), strict=True
-                ):
-                    laid_out = kernel.permute(0, 2, 3, 1)
-                    laid_out.mul_(1 - group["lr"] * group["weight_decay"])
-                    laid_out.sub_(update.reshape(laid_out.shape), alpha=group["lr"])
+                    alike[kernel.shape].append(kernel)
+            for kernels in alike.values():
+                gradients = torch.stack([kernel.grad for kernel in kernels])
+                ahead = gradients.lerp_(torch.stack([*map(self._momentum, kernels)]), MOMENTUM)
+                updates = _orthogonal(ahead.flatten(2)).float().reshape(ahead.shape)
+                # The decay and the update together are a move of some way towards one point.
+                for kernel, point in zip(kernels, updates / -group["weight_decay"], strict=True):
+                    kernel.lerp_(point, group["lr"] * group["weight_decay"])
+
+    def _momentum(self, kernel: Tensor) -> Tensor:
+        assert kernel.grad is not None
+        if not (state := self.state[kernel]):
+            state["momentum"] = torch.zeros_like(kernel)
+        momentum: Tensor = state["momentum"]
+        return momentum.lerp_(kernel.grad, 1 - MOMENTUM)
 
 
 def _orthogonal(matrices: Tensor) -> Tensor:

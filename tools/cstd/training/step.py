@@ -5,33 +5,28 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from cstd.simulation.sampler import Sampler
-from cstd.training.examples import CROP, Example, Examples
+from cstd.training.examples import Example
 from cstd.training.losses import estimation_error, matching_error
 from cstd.training.recipes import Lesson, Recipe
+from cstd.training.stock import Stock
 from cstd_denoising.inference.devices import has_bfloat16
 from cstd_denoising.network.cstd import Cstd, References
 from cstd_denoising.network.denoiser import Denoiser
 from cstd_denoising.network.second_pass import compare
 
 LARGEST_GRADIENT = 5.0
-# The estimator weighs a whole slice at once, so it must meet slices of all sizes.
-ESTIMATOR_SIDES = (32, 48, 64, 64, 96, 128, 160, 192, 224)
 
 Gradients = dict[nn.Parameter, Tensor]
 
 
 def gradients(
-    model: Denoiser, recipe: Recipe, examples: Examples, size: int, lesson: Lesson, seed: int
+    model: Denoiser, recipe: Recipe, stock: Stock, lesson: Lesson, seed: int
 ) -> Gradients:
     """Leaves the model as it is, so that several batches can run side by side."""
+    batch = stock.take(lesson, seed)
     if lesson == "estimator":
-        side = ESTIMATOR_SIDES[seed % len(ESTIMATOR_SIDES)]
-        sampler = Sampler(max(2 * size * CROP // side, 1), seed, examples.device)
-        batch = examples.draw("alone", sampler, side, coarse=0.4 if side <= CROP else 0.05)
-        loss = estimation_error(model.estimator(batch.noisy).resized((side, side)), batch)
+        loss = estimation_error(model.estimator(batch.noisy).resized(batch.noisy.shape[2:]), batch)
     else:
-        batch = examples.draw(lesson, Sampler(size, seed, examples.device))
         loss = recipe.loss(_output(model, batch, seed), batch)
         if lesson == "twin" and isinstance(model, Cstd):
             loss = loss + matching_error(model.second_pass.extractor, batch)
@@ -55,16 +50,17 @@ def _output(model: Denoiser, batch: Example, seed: int) -> Tensor:
     return output
 
 
-def descend(
-    model: Denoiser, optimisers: list[torch.optim.Optimizer], parts: Iterable[Gradients]
-) -> None:
-    model.zero_grad()
+def descend(optimisers: list[torch.optim.Optimizer], parts: Iterable[Gradients]) -> None:
+    """Asks nothing of the gradients' values, for which Python would have to wait on a GPU."""
+    total: Gradients = {}
     for part in parts:
-        for parameter, gradient in part.items():
-            if parameter.grad is None:  # Fused Adam needs it laid out like its parameter.
-                parameter.grad = torch.empty_like(parameter).copy_(gradient)
-            else:
-                parameter.grad += gradient
-    if nn.utils.clip_grad_norm_(model.parameters(), LARGEST_GRADIENT, foreach=True).isfinite():
-        for optimiser in optimisers:
-            optimiser.step()
+        total |= {
+            p: total[p] + gradient if p in total else gradient for p, gradient in part.items()
+        }
+    for parameter, gradient in total.items():
+        # Fused Adam needs it laid out like its parameter.
+        parameter.grad = torch.nan_to_num(gradient, 0, 0, 0, out=torch.empty_like(parameter))
+    nn.utils.clip_grad_norm_(list(total), LARGEST_GRADIENT, foreach=True)
+    for optimiser in optimisers:
+        optimiser.step()
+        optimiser.zero_grad()

@@ -48,7 +48,7 @@ def aligned_planes(noisy: Tensor, noise: Noise, aligned: AlignedImages) -> Tenso
     differences = compressed((aligned.neighbours - noisy) / level) * (aligned.closeness > 0)
     guided, guide_level = aligned.guide_level > 0, aligned.guide_level + 0.01
     detail, fits = torch.zeros_like(noisy), [torch.zeros_like(noisy)] * len(FIT_CELLS)
-    if guided.any():
+    if guided.is_cuda or guided.any():  # To ask a GPU would take longer than the work.
         detail = compressed((aligned.guide - local_mean(aligned.guide)) / (guide_level + 0.02))
         fits = [
             compressed((guided_filter(noisy, aligned.guide, level, c) - noisy) / level)
