@@ -100,10 +100,9 @@ def test_a_retrieved_reference_improves_the_result(data, network, slices):
     "protocol",
     [
         Protocol(0.05, coils=0),
-        Protocol(0.05, export="masked"),
         Protocol(0.05, coils=8),
-        Protocol(0.05, band=(0.5, 0.5)),
-        Protocol(0.05, coils=4, band=(1, 0.7), g_factor=0.6),
+        Protocol(0.05, row_band=0.5, column_band=0.5),
+        Protocol(0.05, coils=4, column_band=0.7, g_factor=0.6),
     ],
 )
 def test_the_noise_estimate_holds_where_formulas_fail(network, slices, protocol):

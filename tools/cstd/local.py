@@ -102,25 +102,28 @@ def _as_nifti(
     """The values that the caller sees, in floating point, so that `sigma` is in those too."""
     import nibabel
 
-    header = None
+    header, values = None, _values(image)
     if isinstance(image, nibabel.spatialimages.SpatialImage):
         if voxel_size is not None:
             raise RequestCode.INVALID_REQUEST.error("voxel_size: a nibabel image has its own.")
         header = image.header if isinstance(image.header, nibabel.Nifti1Header) else None
-        values, affine = np.asanyarray(image.dataobj), image.affine
+        affine = image.affine
     else:
-        values = np.asarray(image)
         affine = np.diag([*_voxel(voxel_size), 1]) if affine is None else affine
     check_type(values.dtype)
     if not 2 <= values.ndim <= 7 or not values.size:
         raise FileCode.NOT_AN_IMAGE.error(f"An array of shape {values.shape} is not an image.")
     kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
-    nifti: Nifti1Image = cast(Any, kind)(
-        values, affine, header, dtype=np.result_type(values.dtype, "f4")
-    )
+    stored = np.result_type(values.dtype, "f4")
+    values = values.astype(stored, copy=False) if values.dtype.kind == "f" else values
+    nifti: Nifti1Image = cast(Any, kind)(values, affine, header, dtype=stored)
     if header is None and voxel_size is None and isinstance(image, np.ndarray):
         nifti.header.set_dim_info(slice=2)
     return nifti
+
+
+def _values(image: Scanned) -> NDArray[Any]:
+    return np.asarray(getattr(image, "dataobj", image))
 
 
 def _voxel(voxel_size: float | Sequence[float] | None) -> NDArray[np.float64]:
@@ -138,8 +141,8 @@ def _like(image: Scanned, source: "Nifti1Image", content: bytes, options: Option
         values, mark = np.load(io.BytesIO(content)), None
     else:
         result = type(source).from_bytes(content)
-        values, mark = np.array(result.dataobj), result.header["descrip"]
-        dtype = np.asanyarray(source.dataobj).dtype
+        values, mark = np.asarray(result.dataobj).copy(), result.header["descrip"]
+        dtype = _values(image).dtype
         if dtype.kind != "f":
             values = values.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
         values = values.astype(dtype, copy=False)

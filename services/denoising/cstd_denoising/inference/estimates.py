@@ -16,7 +16,8 @@ POOLED_SLICES = 5
 USUAL_ERROR = 0.08  # Of the log of one slice's level.
 HIGHEST_FLOOR = 0.5  # Of the peak. Higher, and it is an even object that would be taken for air.
 AIR_SPREAD = 0.5**0.5  # In the air of a many-coil image, as a share of the level.
-RICIAN_AIR = 1.25 * RICIAN_FLOOR  # Over the level: the most that one coil's air shows.
+AIR_TOLERANCE = 1.25
+RICIAN_AIR = AIR_TOLERANCE * RICIAN_FLOOR  # Over the level: the most that one coil's air shows.
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,12 @@ def estimated(estimator: NoiseEstimator, noisy: Tensor, scales: Sequence[Scale])
     brightness = F.adaptive_avg_pool2d(noisy.abs(), level.shape[2:])
     tissue = (brightness >= brightness.mean((2, 3), keepdim=True) - 1e-3).float()
     floors = noise.floor.flatten().clamp(0, 9)
+    darkest, one_coil = _darkest(noisy) / level.mean((1, 2, 3)), floors.clamp(max=RICIAN_FLOOR)
+    # Only air that lies at a higher floor is evidence of more coils.
+    floors = floors.where(darkest < AIR_TOLERANCE * floors, one_coil)
+    # Where zero is only a guess, nothing but Rician air down there is evidence of any floor.
     shifted = floors.new_tensor([scale.black for scale in scales]) != 0
-    if shifted.any():
-        # Where zero is only a guess, nothing but Rician air down there is evidence of a floor.
-        has_air = _darkest(noisy) < RICIAN_AIR * level.mean((1, 2, 3))
-        floors = torch.where(shifted, has_air * floors.clamp(max=RICIAN_FLOOR), floors)
+    floors = torch.where(shifted, (darkest < RICIAN_AIR) * one_coil, floors)
     correlations = noise.correlation.flatten(1).clamp(0, 0.9).tolist()
     levels, tissues = level[:, 0].cpu().numpy(), tissue[:, 0].cpu().numpy()
     return [
