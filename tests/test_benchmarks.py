@@ -1,38 +1,49 @@
 """Each benchmark runs, on tiny scans. Nothing here depends on how long it takes."""
 
+import json
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from cstd.benchmarks.bench import Bench
 from cstd.benchmarks.networks import FFDNET
-from cstd.benchmarks.scans import Scans, as_members, dicom_series
-from cstd.benchmarks.sections import Run
+from cstd.benchmarks.scans import Scans, as_members
+from cstd.cli import app
 from cstd.cli.bench import ON_REQUEST
 from cstd.simulation.files import as_mosaics
 from cstd_denoising.imaging.masks import body_mask
 from cstd_shared.errors import Unavailable
-from scans import dicom, scan_of
+from scans import brain, dicom, scan_of, write
 from servers import program
 
 TINY = Scans(shrink=4)
 
 
-def test_each_figure_comes_after_the_one_that_it_is_set_against():
+def test_each_figure_is_set_against_its_peer(tmp_path, monkeypatch):
     program("dwidenoise")
-    figures = list(Run(TINY, peers=["dwidenoise"]).figures(["core", *ON_REQUEST, "peers"]))
-    peers = {figure.what: figure.peer for figure in figures}
-    for n, figure in enumerate(figures):
-        assert figure.peer in [None, *list(peers)[:n]]
-    assert peers["A prior, 240 slices of 256²"] == "No prior, 240 slices of 256²"
-    assert peers["cstd.denoise, 240 slices of 256²"] == "cstd.denoise, 24 slices of 256²"
-    assert list(peers.values()).count(FFDNET) >= 4
+    monkeypatch.setattr("cstd.benchmarks.scans.Scans", lambda: TINY)
+    for name, least in {"scaling.TIMES": 2, "commands.STARTS": 2, "overload.SECONDS": 1}.items():
+        monkeypatch.setattr(f"cstd.benchmarks.{name}", least)
+    write(tmp_path, {str(n): dicom(brain(60 + n), str(n % 5)) for n in range(30)})
+    only = [f"--only={name}" for name in ("core", "overload", "retrieval", *ON_REQUEST)]
+    command = ["bench", str(tmp_path), *only, "--peer=dwidenoise", "--vectors=1000", "--json"]
+    run = CliRunner().invoke(app, command, catch_exceptions=False)
+    figures = {line["what"]: line for line in map(json.loads, run.stdout.splitlines())}
+    assert figures["Retrieval: exact nearest neighbour returned"]["value"] == 100
+    assert figures["Overload: answered otherwise"]["value"] == 0
+    for what, peer in {
+        "NIfTI: a slice of 48": FFDNET,
+        "A prior, 48 slices of 256²": "No prior, 48 slices of 256²",
+        "cstd.denoise, 240 slices of 256²": "cstd.denoise, 24 slices of 256²",
+    }.items():
+        assert figures[what]["ratio"] == figures[what]["value"] / figures[peer]["value"]
 
 
 def test_a_scan_that_was_passed_over_is_not_timed(client):
-    members = dicom_series(TINY.clean()) + as_members([dicom(Modality="CT")])
+    members = as_members([dicom(), dicom(ImageType=["ORIGINAL", "PRIMARY", "P"])])
     with pytest.raises(Unavailable, match="not denoised"):
         Bench(None, client, "", None, TINY, 0).denoise(members)
 

@@ -154,14 +154,3 @@ def test_a_library_is_backed_up_and_restored(cstd, http, retrieval):
     assert "1 references" in cstd("library", "restore", "copy", "--data-dir", "new").stdout
     again = cstd("library", "restore", "copy", "--data-dir", "new")
     assert (again.returncode, again.stderr.count("\n")) == (1, 1)
-
-
-def test_the_benchmarks_give_every_figure(cstd, tmp_path):
-    write(tmp_path, {f"clean/{n}": dicom(brain(60 + n), str(n % 5)) for n in range(30)})
-    run = cstd("bench", "clean", "--vectors", "1000", "--json")
-    assert run.returncode == 0, run.stderr
-    figures = {line["what"]: line for line in map(json.loads, run.stdout.splitlines())}
-    assert figures["Retrieval: exact nearest neighbour returned"]["value"] == 100
-    assert figures["Overload: answered otherwise"]["value"] == 0
-    series, peer = figures["NIfTI: a slice of 48"], figures["FFDNet's shape, 256²"]
-    assert series["ratio"] == series["value"] / peer["value"]

@@ -4,11 +4,14 @@ import gzip
 import hashlib
 import json
 import os
+from contextlib import ExitStack
 
 import nibabel
 import numpy as np
+import psutil
 import pytest
 
+from cstd.export.folders import files_in
 from cstd.simulation.files import as_nifti
 from cstd_shared.errors import Conflict, InvalidInput
 from scans import brain, dicom, error, identifiers, noisy, npy, parsed, series, write, zipped
@@ -114,6 +117,15 @@ def test_each_bad_file_is_named_and_the_rest_are_denoised(run, tmp_path, monkeyp
         **dict.fromkeys(["locked", "gone.nii"], "no_access"),
         **{"long.npy": "too_many_pixels", "cut.zip": "unreadable"},
     }
+
+
+def test_an_export_may_hold_more_archives_than_can_be_open(tmp_path):
+    write(tmp_path, {f"{n:03}.zip": zipped({"a": bytes([n])}) for n in range(200)})
+    before = psutil.Process().num_fds()
+    with ExitStack() as stack:
+        members = files_in(tmp_path, stack)
+        assert b"".join(member.read() for member in members) == bytes(range(200))
+        assert psutil.Process().num_fds() < before + 50
 
 
 def test_the_guide_may_lie_in_the_export(run, tmp_path):

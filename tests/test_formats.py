@@ -315,6 +315,16 @@ def test_the_byte_limit_is_of_all_the_series_of_a_request():
         read_series(members[2:], limits)
 
 
+def test_deflated_dicom_in_a_zip_is_held_against_the_limit_as_soon_as_it_is_sorted():
+    deflated = parsed(dicom(np.zeros((150, 150), np.float32)))
+    deflated.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    limits = Limits(max_bytes=100_000)
+    _, members = unpack(io.BytesIO(zipped([saved(deflated)] * 3)), limits)
+    assert len(group(members[:2], limits)) == 1
+    with pytest.raises(TooLarge, match="100,000 bytes"):
+        group(members, limits)
+
+
 @pytest.mark.parametrize(
     ("fault", "code"), [(MemoryError(), "out_of_memory"), (OSError(errno.ENOSPC, ""), "no_space")]
 )

@@ -13,7 +13,7 @@ from cstd.export.folders import with_folders
 from cstd_denoising.formats.containers import Member
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.reading import read_series, subject_of
-from cstd_denoising.formats.subjects import check_apart
+from cstd_denoising.formats.subjects import check_apart, has_subject, subject_in
 from cstd_shared.errors import InvalidInput, PassedOver
 from scans import brain, noisy, npy, png, scan_of, write
 
@@ -111,6 +111,7 @@ def test_of_all_real_images_only_the_masks_are_passed_over(data):
     [
         ("sub-1_part-phase_bold", {}, "not_magnitude"),
         ("sub-1_ses-a_phasediff", {}, "not_magnitude"),
+        ("sub-1_task-a_noRF", {}, "derived_map"),
         ("sub-1_T1map", {}, "derived_map"),
         ("sub-1_desc-brain_mask", {}, "derived_map"),
         ("fmap/sub-1_dir-AP_epi", {}, "derived_map"),
@@ -170,6 +171,9 @@ def test_diffusion_is_known_by_evidence(name, companions, expected):
         ("anna/2024-05-01/images/1.png", "anna"),
         ("raw/sub-01/ses-pre/anat/sub-01_ses-pre_T1w.nii.gz", "sub-01"),
         ("sub-01/other/t1.nii", "sub-01"),
+        ("sub-study/p17/t1.nii", "p17"),
+        ("sub-anna/anat/t1.nii", "sub-anna"),
+        ("sub-anna/anat/sub-anna_T1w.nii", "sub-anna"),
         ("flat/sub-02_T1w.nii", "sub-02"),
         ("anat/t1.nii", None),
         ("duplicate-1/anat/t1.nii", None),
@@ -189,12 +193,19 @@ def test_the_subject_is_no_folder_that_many_patients_have(name, subject):
 
 
 def test_a_path_brings_the_folders_up_to_its_subject(tmp_path, monkeypatch):
-    write(tmp_path, {"anna/ses-1/anat/t1.nii": b"a", "ben/anat/t1.nii": b"b"})
+    def names(*paths):
+        with ExitStack() as stack:
+            return [member.name for path in paths for member in with_folders(Path(path), stack)]
+
+    folders = ("anna/ses-1/anat", "ben/anat", "sub-3/brain", "other/ben/anat", "Downloads")
+    write(tmp_path, {f"{folder}/t1.nii": b"a" for folder in folders})
     monkeypatch.chdir(tmp_path / "ben")
-    with ExitStack() as stack:
-        paths = (tmp_path / "anna/ses-1/anat", Path("anat/t1.nii"))
-        names = [member.name for path in paths for member in with_folders(path, stack)]
-    assert names == ["anna/ses-1/anat/t1.nii", "ben/anat/t1.nii"]
+    apart = names(tmp_path / "anna/ses-1/anat", "anat/t1.nii", "../sub-3/brain")
+    assert [subject_in(name) for name in apart] == ["anna", "ben", "sub-3"]
+    assert not has_subject(*names("../Downloads"))
+    check_apart(apart)
+    with pytest.raises(InvalidInput, match="different subjects"):
+        check_apart(names("anat", "../other/ben/anat"))
 
 
 def test_one_name_in_two_places_is_not_merged():

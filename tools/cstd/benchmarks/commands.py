@@ -11,13 +11,13 @@ from cstd.benchmarks.bench import Bench
 from cstd.benchmarks.figures import Figure, milliseconds, typical
 from cstd.benchmarks.scans import SERIES, dicom_series
 
-LIBRARY_SERIES = 5
+LIBRARY_SERIES, STARTS = 5, 4
 TORCH = "A Python that only imports torch"
 
 
 def without_a_server(bench: Bench) -> Iterator[Figure]:
     """Beside the least that a command with any network in torch could take."""
-    imports = [[sys.executable, "-c", "import torch"]] * 3
+    imports = [[sys.executable, "-c", "import torch"]] * STARTS
     yield Figure(TORCH, typical(partial(subprocess.run, check=True), imports))
     ms = typical(partial(bench.command, served=False), _one_file(bench))
     yield Figure("cstd denoise, one file, no server", ms, peer=TORCH)
@@ -25,7 +25,7 @@ def without_a_server(bench: Bench) -> Iterator[Figure]:
 
 def with_a_server(bench: Bench) -> Iterator[Figure]:
     yield Figure("Start of both services", bench.start_ms)
-    yield Figure("cstd --help", typical(bench.command, ["--help"] * 3))
+    yield Figure("cstd --help", typical(bench.command, ["--help"] * STARTS))
     yield Figure("cstd denoise --url, one file", typical(bench.command, _one_file(bench)))
     for shift in range(1, LIBRARY_SERIES + 1):
         for file in dicom_series(np.roll(bench.scans.clean(), shift, 1), f"LIBRARY{shift}"):
@@ -35,6 +35,6 @@ def with_a_server(bench: Bench) -> Iterator[Figure]:
 
 
 def _one_file(bench: Bench) -> Iterator[str]:
-    for content in bench.scans.single_files(3):
+    for content in bench.scans.single_files(STARTS)[:STARTS]:
         bench.write("in.dcm", content)
         yield "denoise in.dcm -o out.dcm"

@@ -2,33 +2,35 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import IO, NoReturn
+from typing import NoReturn
 
 from cstd_denoising.formats.containers import Member, recognise, unpack
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.names import COMPANIONS, split, with_companions
-from cstd_denoising.formats.subjects import PART_OF_A_SUBJECT
+from cstd_denoising.formats.subjects import PART_OF_A_SUBJECT, has_subject
 from cstd_shared.errors import InvalidInput, TooLarge
 
 # A user's own export may be any size; the service's limits apply to each series.
 UNBOUNDED = Limits(max_bytes=1 << 42, max_frames=1 << 24)
+OPEN_ARCHIVES = 16
 
 
 def files_in(path: Path, stack: ExitStack, skipped: Path | None = None) -> list[Member]:
     """Named relative to `path`. A plain file has its own name, and its companions follow it.
 
-    Archives stay open until `stack` closes. The folder `skipped` is not entered.
+    Archives can be read until `stack` closes. The folder `skipped` is not entered.
     """
+    archives = stack.enter_context(closing(_Archives()))
     if not path.is_dir():
-        return _archived(path, stack) or _with_companions(path)
+        return archives.files_in(path) or _with_companions(path)
     members = []
     for member in plain_files_in(path, skipped):
         try:
-            inside = _archived(path / member.name, stack) or []
+            inside = archives.files_in(path / member.name)
             members += [Member(f"{member.name}/{m.name}", m.read) for m in inside] or [member]
         except (InvalidInput, TooLarge) as error:
             members.append(Member(member.name, partial(_fail, error.code, error.detail)))
@@ -62,12 +64,19 @@ def plain_files_in(
 
 
 def with_folders(path: Path, stack: ExitStack) -> list[Member]:
-    """Named so that each file's folder shows, up to one that can be its subject."""
+    """Named so that each file's subject shows, and where that subject's folder lies.
+
+    A file with no subject near it is not named further up, where a home folder would be one.
+    """
     # Links are not resolved, since it is their names that the user has chosen.
     folder = Path(os.path.normpath(Path.cwd() / (path.parent if is_plain_file(path) else path)))
     top = next(f for f in (folder, *folder.parents) if not PART_OF_A_SUBJECT.fullmatch(f.name))
-    prefix = folder.relative_to(top.parent).as_posix()
-    return [Member(f"{prefix}/{member.name}", member.read) for member in files_in(path, stack)]
+    root = Path.cwd() if top.parent.is_relative_to(Path.cwd()) else folder.anchor
+    near, whole = (folder.relative_to(start).as_posix() for start in (top.parent, root))
+    return [
+        Member(f"{whole if has_subject(f'{near}/{name}') else near}/{name}", read)
+        for name, read, _ in files_in(path, stack)
+    ]
 
 
 def is_plain_file(path: Path) -> bool:
@@ -117,10 +126,34 @@ def _no_access(cause: str | None) -> NoReturn:
     _fail("no_access", f"The file or folder cannot be read: {cause}.")
 
 
-def _archived(path: Path, stack: ExitStack) -> list[Member] | None:
-    with ExitStack() as opened:
-        file: IO[bytes] = opened.enter_context(path.open("rb"))
-        found = unpack(file, UNBOUNDED)
-        if found:
-            stack.enter_context(opened.pop_all())
-    return found[1] if found else None
+class _Archives:
+    """Keeps only the last few open: an export can hold more than a process may open."""
+
+    def __init__(self) -> None:
+        self._open: dict[Path, tuple[dict[str, Member], ExitStack]] = {}
+
+    def files_in(self, path: Path) -> list[Member]:
+        """Nothing if it is no archive."""
+        return [Member(name, partial(self._read, path, name)) for name in self._members(path)]
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1][1].close()
+
+    def _read(self, path: Path, name: str) -> bytes:
+        try:
+            return self._members(path)[name].read()
+        except OSError as error:
+            _no_access(error.strerror)
+        except KeyError:
+            _no_access("Its archive has changed")
+
+    def _members(self, path: Path) -> dict[str, Member]:
+        if path not in self._open:
+            with ExitStack() as opened:
+                if not (found := unpack(opened.enter_context(path.open("rb")), UNBOUNDED)):
+                    return {}
+                self._open[path] = {member.name: member for member in found[1]}, opened.pop_all()
+            if len(self._open) > OPEN_ARCHIVES:
+                self._open.pop(next(iter(self._open)))[1].close()
+        return self._open[path][0]

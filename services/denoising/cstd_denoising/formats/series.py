@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from cstd_denoising.formats.containers import GZIP, Member
-from cstd_denoising.formats.dicom.header import is_dicom, parse, text
+from cstd_denoising.formats.dicom.header import inflated_size, is_dicom, parse, text
 from cstd_denoising.formats.limits import Limits, ends_request, parsing
 from cstd_denoising.formats.names import with_companions
 from cstd_shared.errors import CstdError
@@ -46,6 +46,7 @@ def _identity(member: Member, limits: Limits) -> Identity:
         content = member.plain(limits)[0] if is_dicom(start) else b""
     if not is_dicom(content):
         return Identity()
+    member.charge(inflated_size(content, limits), limits)
     dataset = parse(content, limits, pixels=False)
     uids = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
     return Identity(*(text(dataset, keyword) for keyword in ("PatientID", *uids)))

@@ -8,6 +8,7 @@ from cstd_denoising.formats.names import split
 from cstd_shared.library_codes import LibraryCode
 
 BIDS_SUBJECT = re.compile(r"sub-[^_.]+")
+NUMBERED_SUBJECT = re.compile(r"sub-[^_.]*\d[^_.]*")  # A folder sub-study may hold many.
 _KINDS = (
     "anat(omy|omical)?|struct(ural)?|func(tional)?|fmap|perf|dwi|dti|diffusion|bold|f?mri?|swi|"
     "flair|pd|pdw|t[12](w|c|ce|gd|star)?|mp2?rage|ax(ial)?|sag(ittal)?|cor(onal)?|[234]d|"
@@ -36,6 +37,10 @@ def subject_in(name: str) -> str:
     )
 
 
+def has_subject(name: str) -> bool:
+    return _subject_at(name) is not None
+
+
 def check_apart(names: Iterable[str]) -> None:
     """Refuses paths in which one name may stand for two people, such as a/01 and b/01."""
     places: dict[str, tuple[str, ...]] = {}
@@ -55,9 +60,9 @@ def _subject_at(name: str) -> tuple[tuple[str, ...], str] | None:
     telling = [
         f for f in folders if not (PART_OF_A_SUBJECT.fullmatch(f) or COLLECTION.fullmatch(f))
     ]
-    labels = [
-        (n, m[0]) for n, part in enumerate([*telling, file]) if (m := BIDS_SUBJECT.match(part))
-    ]
+    of_file = BIDS_SUBJECT.match(file)
+    matches = [*map((BIDS_SUBJECT if of_file else NUMBERED_SUBJECT).match, telling), of_file]
+    labels = [(depth, match[0]) for depth, match in enumerate(matches) if match]
     if len({label for _, label in labels}) > 1:
         return None
     if labels:

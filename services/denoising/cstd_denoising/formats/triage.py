@@ -10,7 +10,7 @@ import numpy as np
 from cstd_denoising.formats.codes import FileCode
 from cstd_denoising.formats.containers import Member
 from cstd_denoising.formats.dicom.codes import DicomCode
-from cstd_denoising.formats.dicom.triage import IMAGE_TYPE_MARK, _reason
+from cstd_denoising.formats.dicom.triage import IMAGE_TYPE_MARK, reason_to_pass_over
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.names import bids_name, split
 from cstd_denoising.formats.scan import Frame, Scan, Stored
@@ -24,6 +24,7 @@ SUFFIXES: dict[Code, set[str]] = {
     FileCode.DERIVED_MAP: {
         *("adc", "expadc", "fa", "colfa", "cbf", "cbv", "unit1", "t1rho"),
         *("mask", "defacemask", "dseg", "probseg"),
+        "norf",  # A scan without excitation, which is there to show the noise.
     },
     DicomCode.NOT_MR: {"ct", "pet"},
 }
@@ -105,7 +106,7 @@ def _check_sidecar(sidecar: dict[str, Any], types: list[str]) -> None:
     if IMAGE_TYPE_MARK in types:
         raise FileCode.OWN_OUTPUT.error()
     for term in types:
-        if code := _reason(term):
+        if code := reason_to_pass_over(term):
             raise code.error(f"Its sidecar's ImageType has {term[:16]}.")
 
 

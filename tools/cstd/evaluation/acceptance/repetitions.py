@@ -111,15 +111,11 @@ def _series_in(path: Path, passed_over: list[CstdError], force: bool) -> Iterato
             passed_over += rejected.values()
             if scans:
                 file = path / series.members[0].name if path.is_dir() else path
-                name = (file if len(series.members) == 1 else file.parent).name
-                yield _repetition(name, list(scans.values()), _has_b_values(file))
+                images = [scan for scan in scans.values() if scan.layouts]
+                yield _repetition((file if len(images) == 1 else file.parent).name, images)
 
 
-def _has_b_values(file: Path) -> bool:
-    return file.with_name(file.name.removesuffix(".gz")).with_suffix(".bval").is_file()
-
-
-def _repetition(name: str, scans: list[Scan], has_b_values: bool) -> Repetition:
+def _repetition(name: str, scans: list[Scan]) -> Repetition:
     label = f"{name} ({scans[0].description})" if scans[0].description else name
     stacks = arrange(frame for scan in scans for frame in scan.frames)
     frames = [frame for stack in stacks for frame in stack.frames]
@@ -133,7 +129,7 @@ def _repetition(name: str, scans: list[Scan], has_b_values: bool) -> Repetition:
         np.array([[frame.pixels() for frame in volume] for volume in volumes]),
         _voxel(stacks[0]) if placed else None,
         scans[0].subject,
-        has_b_values or any(scan.is_diffusion for scan in scans),
+        any(scan.is_diffusion for scan in scans),
         len({frame.layout.echo for frame in frames}) > 1,
     )
 

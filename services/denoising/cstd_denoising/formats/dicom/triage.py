@@ -59,7 +59,7 @@ def check_content(dataset: Dataset, frames: list[FrameAttributes], *, force: boo
         terms.update(frame.get(group, "ComplexImageComponent"))
         terms.update(frame.get(group, "VolumeBasedCalculationTechnique"))
     for term in sorted(terms):
-        if code := _reason(term):
+        if code := reason_to_pass_over(term):
             raise code.error(f"The image or frame type is {term[:16]}.")
     if number(frames[0].private(Private.GE_COMPONENT)) in (1, 2, 3):
         raise FileCode.NOT_MAGNITUDE.error("GE's (0043,102F) says phase, real or imaginary.")
@@ -85,7 +85,7 @@ def _terms(image_type: list[object]) -> set[str]:
     return set(terms[3 if acquired else 2 :])
 
 
-def _reason(term: str) -> Code | None:
+def reason_to_pass_over(term: str) -> Code | None:
     if listed := next((code for code, terms in TERMS.items() if term in terms), None):
         return listed
     if term.endswith("MAP") or term.startswith(("ADC_", "TENSOR_")):
