@@ -11,6 +11,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 
 from cstd_denoising.options import Options
+from exams import one_study
 from scans import (
     brain,
     dicom,
@@ -31,6 +32,12 @@ END_AFTER_LINES = """const [plain, count] = [window.fetch, arguments[0]];
         const lines = (await (await plain(...request)).text()).split("\\n");
         return new Response(lines.slice(0, count).join("\\n") + "\\n");
     };"""
+SWELL_THE_LAST_SLICE = """const plain = window.fetch;
+    window.fetch = async (...request) => {
+        const lines = (await (await plain(...request)).text()).trim().split("\\n").map(JSON.parse);
+        lines.at(-1).source.rows = 2 ** 28;
+        return new Response(lines.map((line) => JSON.stringify(line) + "\\n").join(""));
+    };"""
 
 
 def reviewed(page, *paths, kind="files"):
@@ -50,7 +57,7 @@ def touch(page, *moments):
 
 @in_both
 def test_a_folder_is_reviewed_from_the_keyboard_and_downloaded(page, http, client, tmp_path):
-    http.post("/v1/references", content=dicom(brain(70), "OTHER")).raise_for_status()
+    http.post("/v1/references", content=dicom(brain(115), "OTHER")).raise_for_status()
     slices = series(noisy_slices(5), SeriesDescription=MARKUP)
     files = {f"exam/Å/{9 - n}": content for n, content in enumerate(slices)}
     sent = files | {f"exam/{MARKUP}.txt": b"not an image", "exam/notes": b"nor this"}
@@ -73,7 +80,8 @@ def test_a_folder_is_reviewed_from_the_keyboard_and_downloaded(page, http, clien
     assert after < before / 3
     page.until(lambda: page.one("#reference").get_property("naturalWidth") == 80)
     assert 0.5 < float(page.text("#residual")) < 1.2
-    page.reads("#no-attention", "Nothing matched")
+    page.reads("#no-attention", "The reference did not match, and was not used")
+    assert page.text("#drew-on") == "Adjacent slices"
 
     page.one("#stage").send_keys(Keys.DOWN, Keys.DOWN)
     page.reads("#file-name", "exam/Å/5")
@@ -192,6 +200,26 @@ def test_a_review_that_is_cut_short_says_so_and_shows_no_other_series_picture(pa
     page.one("#absent")
     assert not page.pixels("canvas").any()
     assert not page.text("#file-name") + page.text("#before")
+
+
+def test_a_review_past_the_pages_limit_says_so(page, tmp_path):
+    write(tmp_path, {"s.zip": zipped(series(noisy_slices(2, (48, 40))))})
+    page.execute_script(SWELL_THE_LAST_SLICE)
+    reviewed(page, tmp_path / "s.zip")
+    page.reads("#errors", "more than a browser can hold")
+    page.reads("#incomplete", "ended after 1 slice")
+
+
+def test_another_series_of_the_exam_can_be_the_guide(page, tmp_path):
+    exam = one_study()
+    for seed, name in enumerate(["T2", "PD"]):
+        [file] = series(noisy_slices(1, (48, 40), seed), SeriesDescription=name, **exam)
+        write(tmp_path, {f"{name}.dcm": file})
+    reviewed(page, *tmp_path.glob("*.dcm"))
+    page.reads("#drew-on", "This slice alone")
+    page.menu("#guide-choice").select_by_visible_text("PD")
+    page.reads("#drew-on", "A guide")
+    assert [option.text for option in page.menu("#series").options] == ["T2 (1 slice)"]
 
 
 def test_one_of_two_zips_is_the_prior_until_other_files_come(page, tmp_path):

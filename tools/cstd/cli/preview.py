@@ -24,6 +24,7 @@ from cstd_shared.schemas import Picture
 
 MOST_ROWS = 8
 REMOVED_SIGMAS = 3  # From mid-grey to black or white.
+NO_MATCH = "The reference did not match, and was not used.\nThat is usual for another subject."
 
 
 def write_preview(client: Client, members: list[Member], job: Job, path: Path) -> None:
@@ -50,15 +51,22 @@ def _panels(client: Client, view: SliceView) -> dict[str, Pixels]:
     source, denoised, noise = map(shown, (view.source, view.denoised, view.noise))
     sigma = np.float32(view.sigma_before / view.unit or 1)
     removed = np.asarray(0.5 + (source - denoised) / (2 * REMOVED_SIGMAS * sigma), np.float32)
+    checks = (
+        f"Shift {view.shift:+.1f}%, residual {view.residual:.2f}, held back {view.held_back:.1f}%"
+    )
     panels: dict[str, Pixels] = {
         f"Source, noise {view.sigma_before:.3g}": source,
         f"Denoised, noise {view.sigma_after:.3g}": denoised,
-        "Removed: anatomy here is harm": removed,
+        f"Removed: anatomy here is harm\n{checks}": removed,
         f"Noise map, white is {2 * view.sigma_before:.3g}": noise / (2 * sigma),
     }
+    if view.prior:
+        panels["Prior"] = shown(view.prior)
     if view.references:
         reference = Image.open(io.BytesIO(client.reference_image(view.references[0])))
         panels["Reference"] = np.asarray(reference, np.float32) / np.float32(255)
     if view.attention:
         panels["Attention S"] = shown(view.attention)
+    elif view.references:
+        panels[NO_MATCH] = np.zeros_like(source)
     return panels

@@ -7,13 +7,12 @@ const NO_REFERENCE = {
   empty: "The library has no other subject. Add clean scans under Library.",
   unavailable: "The retrieval service did not answer, so none was used.",
   off: "None was looked for.",
-  used: "None was used for this slice.",
+  used: "None was found for this slice.",
 };
-const NO_MATCH = "Nothing matched, so no texture was borrowed. That is usual for another subject's slice.";
-const DREW_ON = { neighbours: "Adjacent slices", guide: "A guide", prior: "A prior exam", volumes: "Other volumes" };
+const DREW_ON = { neighbours: "Adjacent slices", guide: "A guide", volumes: "Other volumes" };
 const PRIOR = {
   used: "The prior was used.",
-  not_found: "No prior was found for this subject, so the series went without.",
+  not_found: "No prior was found that this series can use, so it went without.",
   not_matched: "The prior does not match this series, so it was not used.",
 };
 const TAKEN_FOR = {
@@ -43,19 +42,29 @@ export function describe(slice) {
   });
 }
 
+/** A prior or a reference that was offered counts only if it matched. */
+function drewOn({ drew_on, prior, attention }) {
+  const matched = prior ? "A prior exam" : attention && "A reference";
+  return [...drew_on.map((kind) => DREW_ON[kind]), matched].filter(Boolean).join("\n") || "This slice alone";
+}
+
+function whyNoAttention({ references, drew_on, series }) {
+  if (references.length) return "The reference did not match, and was not used. That is usual for another subject's slice.";
+  const hadPrior = drew_on.includes("prior") || series.prior === "not_matched";
+  return hadPrior ? "The prior did not match, and was not used." : "There was no reference or prior to match.";
+}
+
 const CAPTIONS = {
   "file-name": (slice) => slice.name,
   before: (slice) => figure(slice.sigma_before),
   after: (slice) => figure(slice.sigma_after),
-  "drew-on": ({ drew_on, references }) =>
-    [...drew_on.map((kind) => DREW_ON[kind]), ...(references.length ? ["A reference"] : [])].join("\n") || "This slice alone",
+  "drew-on": drewOn,
   shift: ({ shift }) => `${shift.toLocaleString("en", { maximumFractionDigits: 1, signDisplay: "exceptZero" })}%`,
   residual: ({ residual }) => residual.toFixed(2),
   "held-back": ({ held_back }) => `${held_back.toFixed(1)}%`,
   remarks: ({ series }) => [PRIOR[series.prior], TAKEN_FOR[series.taken_for]].filter(Boolean).join("\n"),
   "noise-top": (slice) => figure(2 * slice.sigma_before),
   "no-reference": ({ references, series }) => (references.length ? "" : NO_REFERENCE[series.retrieval]),
-  "no-attention": ({ attention, references, prior }) =>
-    attention ? "" : references.length || prior ? NO_MATCH : "There was no reference or prior to match.",
-  "no-prior": ({ prior }) => (prior ? "" : "None lies over this slice."),
+  "no-attention": (slice) => (slice.attention ? "" : whyNoAttention(slice)),
+  "no-prior": ({ prior }) => (prior ? "" : "No prior was used for this slice."),
 };
