@@ -66,6 +66,10 @@ def acquired(count, attributes):
     ]
 
 
+# The volumes and positions of an interleaved cine, whose middle slice got fewer phases.
+UNEVEN = [(0, 0), (1, 0), (2, 0), (0, 2), (1, 2), (2, 2), (0, 1), (1, 1)]
+
+
 def at(position):
     return {"ImagePositionPatient": [0, 0, 3 * position]}
 
@@ -79,8 +83,14 @@ def at(position):
         (6, lambda n: at(n // 3) | {"TriggerTime": 40 * (n % 3)}, lambda n: (n % 3, n // 3)),
         (6, lambda n: at(n // 2) | {"EchoTime": 9 + 80 * (n % 2)}, lambda n: (n % 2, n // 2)),
         (5, lambda n: at(n % 3) | {"AcquisitionNumber": 1 + n // 3}, lambda n: (n // 3, n % 3)),
+        (
+            len(UNEVEN),
+            lambda n: at(UNEVEN[n][1]) | {"TriggerTime": 40 * UNEVEN[n][0] + n},
+            UNEVEN.__getitem__,
+        ),
+        (6, lambda n: at(n / 100) | {"PixelSpacing": [0.03, 0.03]}, lambda n: (0, n)),
     ],
-    ids=["interleaved", "gated", "cine", "cine stack", "two echoes", "broken off"],
+    ids=["interleaved", "gated", "cine", "stack", "echoes", "broken off", "uneven", "microscopy"],
 )
 def test_slices_are_placed_in_anatomy_and_time(client, count, attributes, place):
     opening, found = shown(client, acquired(count, attributes))
@@ -88,9 +98,23 @@ def test_slices_are_placed_in_anatomy_and_time(client, count, attributes, place)
     assert (opening.volumes - 1, opening.positions - 1) == tuple(np.max(list(found), axis=0))
 
 
+def real(data, folder):
+    return [parsed(file.read_bytes()) for file in sorted((data / "dicom" / folder).glob("*.dcm"))]
+
+
+def test_a_real_interleaved_series_scrolls_by_position_and_not_by_time(client, data):
+    datasets = real(data, "siemens-t1")
+    opening, found = shown(client, [saved(dataset) for dataset in datasets])
+    scrolled = [datasets[found[0, n]] for n in range(len(datasets))]
+    heights, times = [d.SliceLocation for d in scrolled], [d.AcquisitionTime for d in scrolled]
+    assert opening.volumes == 1
+    assert heights in (sorted(heights), sorted(heights, reverse=True))
+    assert times not in (sorted(times), sorted(times, reverse=True))
+
+
 @pytest.mark.parametrize("folder", ["siemens-prostate-t2", "philips-t1-thin", "ge-signed"])
 def test_real_slices_numbered_as_two_interleaved_passes_are_one_stack(client, data, folder):
-    datasets = [parsed(f.read_bytes()) for f in sorted((data / "dicom" / folder).glob("*.dcm"))]
+    datasets = real(data, folder)
     for n, dataset in enumerate(datasets):
         dataset.AcquisitionNumber = 1 + n % 2
     opening, found = shown(client, [saved(dataset) for dataset in datasets])
@@ -101,6 +125,11 @@ def test_real_slices_numbered_as_two_interleaved_passes_are_one_stack(client, da
 
 def test_a_review_that_cannot_start_gets_a_status(http):
     assert http.post("/v1/review?guide=lacking", content=dicom()).json()["code"] == "guide_unusable"
+
+
+@pytest.mark.parametrize("path", ["/", "/docs", "/static/main.js"])
+def test_a_browser_keeps_no_part_of_the_pages_past_an_upgrade(http, path):
+    assert http.get(path).headers["Cache-Control"] == "no-cache"
 
 
 def test_every_parameter_and_header_has_a_description_and_an_example(http):

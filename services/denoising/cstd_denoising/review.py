@@ -11,7 +11,7 @@ from cstd_denoising.formats.containers import Member
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.formats.scan import Frame
 from cstd_denoising.formats.series import group
-from cstd_denoising.formats.stacks import Stack
+from cstd_denoising.formats.stacks import Stack, arrange
 from cstd_denoising.imaging.intensity import Pixels
 from cstd_denoising.inference.engine import Engine
 from cstd_denoising.inference.estimates import Estimate
@@ -68,29 +68,32 @@ def review(pipeline: Pipeline, members: list[Member], options: ReviewOptions) ->
 def places_of(stacks: list[Stack]) -> dict[Frame, Place]:
     """Stacks that lie on each other are volumes, and others follow each other as slices."""
     counts: Counter[Hashable] = Counter()
-    spots = [[_spot(frame, counts) for frame in stack.frames] for stack in stacks]
-    # A volume that lacks slices takes its positions from a whole one.
-    longest = {spot: own for own in sorted(spots, key=len) for spot in own}
-    positions: dict[Hashable, int] = {}
+    spots = {frame: _spot(frame, stack, counts) for stack in stacks for frame in stack.frames}
+    # No one volume need have every position, so a frame from each is arranged anew.
+    fullest = sorted(stacks, key=lambda stack: -len(stack.frames))
+    one_each = {spots[frame]: frame for stack in reversed(fullest) for frame in stack.frames}
+    in_order = (frame for stack in arrange(one_each.values()) for frame in stack.frames)
+    positions = {spots[frame]: n for n, frame in enumerate(in_order)}
     volumes: Counter[Hashable] = Counter()
     places = {}
-    for stack, own in zip(stacks, spots, strict=True):
-        for spot in own if own[0] in positions else (*longest[own[0]], *own):
-            positions.setdefault(spot, len(positions))
-        volume = max(volumes[spot] for spot in own)
-        for frame, spot in zip(stack.frames, own, strict=True):
+    for stack in stacks:
+        volume = max(volumes[spots[frame]] for frame in stack.frames)
+        for frame in stack.frames:
+            spot = spots[frame]
             places[frame], volumes[spot] = Place(positions[spot], volume), volume + 1
     return dict(sorted(places.items(), key=itemgetter(1)))
 
 
-def _spot(frame: Frame, counts: Counter[Hashable]) -> Hashable:
-    """Where it lies: its corners or, without geometry, its rank in its volume."""
-    if frame.geometry is None:
-        counts[volume := (frame.layout.stack, frame.layout.echo)] += 1
-        return counts[volume]
-    origin, down, right = frame.geometry
-    corners = [origin, origin + frame.shape[0] * down, origin + frame.shape[1] * right]
-    return tuple(np.round(corners, 1).flat)
+def _spot(frame: Frame, stack: Stack, counts: Counter[Hashable]) -> Hashable:
+    """Where it lies: its corners, and its rank among its volume's frames that these leave alike."""
+    volume: Hashable = (frame.layout.stack, frame.layout.echo)
+    corners: Hashable = None
+    if frame.geometry is not None:
+        origin, down, right = frame.geometry
+        points = [origin, origin + frame.shape[0] * down, origin + frame.shape[1] * right]
+        volume, corners = stack, tuple(np.round(points, 1).flat)
+    counts[volume, corners] += 1
+    return corners, counts[volume, corners]
 
 
 def _middle(stacks: list[Stack]) -> dict[Frame, Place]:

@@ -8,9 +8,12 @@ from typing import Any
 from fastapi import FastAPI, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.types import Scope
 
 PAGE = Path(__file__).parent / "page"
 POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
+# Or a browser keeps some of the scripts for days, and mixes them with an upgrade's.
+REVALIDATE = {"Cache-Control": "no-cache"}
 TOUR = """\
 MRI denoising by Cross-Subject Transformer Denoising. **Not a certified medical device.**
 
@@ -22,18 +25,26 @@ To see what was removed, use the [review page](./).
 """
 
 
+class PageFiles(StaticFiles):
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers.update(REVALIDATE)
+        return response
+
+
 def add_pages(app: FastAPI) -> None:
     """Last, once the app has its routes. Addresses are relative, for a proxy with a prefix."""
     app.mount("/static/swagger", StaticFiles(directory=str(files("fastapi_offline") / "static")))
-    app.mount("/static", StaticFiles(directory=PAGE))
+    app.mount("/static", PageFiles(directory=PAGE))
 
     @app.get("/", include_in_schema=False)
     async def review_page() -> Response:
-        return FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": POLICY})
+        headers = {"Content-Security-Policy": POLICY, **REVALIDATE}
+        return FileResponse(PAGE / "index.html", headers=headers)
 
     @app.get("/docs", include_in_schema=False)
     async def openapi_page() -> Response:
-        return FileResponse(PAGE / "docs.html")
+        return FileResponse(PAGE / "docs.html", headers=REVALIDATE)
 
     app.description, app.servers = TOUR, [{"url": "."}]
     app.openapi_tags = [{"name": name} for name in ("denoising", "library", "PACS", "probes")]
