@@ -180,14 +180,15 @@ def test_subjects_hash_differently_in_each_library(tmp_path):
     assert len({each.describe(add(each, 1).ids[0]).subject for each in libraries}) == 2
 
 
-def test_a_lost_key_or_a_newer_format_stops_the_start(tmp_path):
+def test_a_lost_key_or_another_format_stops_the_start(tmp_path):
     add(opened(tmp_path), 1)
     (tmp_path / "subject.key").unlink()
     with pytest.raises(Conflict, match=r"subject\.key"):
         opened(tmp_path)
-    sqlite3.connect(tmp_path / "library.sqlite").execute("PRAGMA user_version = 3")
-    with pytest.raises(Conflict, match="format 3"):
-        opened(tmp_path)
+    for other in (1, 3):
+        sqlite3.connect(tmp_path / "library.sqlite").execute(f"PRAGMA user_version = {other}")
+        with pytest.raises(Conflict, match=f"has format {other}"):
+            opened(tmp_path)
 
 
 def test_a_key_whose_database_is_away_is_never_replaced(tmp_path):
@@ -221,9 +222,10 @@ def grow(library, numbers):
 
 
 def test_a_growing_library_compresses_itself_while_searches_stay_right(tmp_path, monkeypatch):
+    monkeypatch.setattr("cstd_retrieval.upkeep.RETRAIN_AT_GROWTH", 2)  # Training is slow.
     library, other = opened(tmp_path, 500), opened(tmp_path)
     add(library, 0)
-    for numbers, expected in ((range(1, 502), {1: 502}), (range(502, 2040), {2: 2040})):
+    for numbers, expected in ((range(1, 502), {1: 502}), (range(502, 1020), {2: 1020})):
         with ThreadPoolExecutor(1) as pool:
             growing = pool.submit(grow, library, numbers)
             wait_for(
@@ -232,17 +234,17 @@ def test_a_growing_library_compresses_itself_while_searches_stay_right(tmp_path,
             growing.result()
         assert generations(tmp_path) == expected
     for each in (library, other, opened(tmp_path, 500)):
-        assert [nearest(each, n) for n in (0, 400, 2039)] == [[0], [400], [2039]]
+        assert [nearest(each, n) for n in (0, 400, 1019)] == [[0], [400], [1019]]
         assert all(n % 3 != 1 for n in nearest(each, 400, count=20, not_subject="subject-1"))
     with monkeypatch.context() as larger:  # As in a library and a subject 100 times the size.
         larger.setattr("cstd_retrieval.index.SCANNED", 50)
         larger.setattr("cstd_retrieval.library.COMPARED_AT_ONCE", 100)
-        theirs = sorted(range(1, 2040, 3), key=lambda n: np.linalg.norm(vector(n) - vector(0)))
+        theirs = sorted(range(1, 1020, 3), key=lambda n: np.linalg.norm(vector(n) - vector(0)))
         assert nearest(library, 0, count=20, subject="subject-1") == theirs[:20]
     for subject in ("subject-0", "subject-1"):
         other.remove_subject(subject)
     assert [n % 3 for n in nearest(library, 0, count=100)] == [2] * 100
-    assert generations(tmp_path) == {2: 680}
+    assert generations(tmp_path) == {2: 340}
 
 
 FORMAT_2 = """

@@ -119,6 +119,8 @@ def test_the_librarys_routes_list_their_own_error_codes(http):
     always = {"invalid_request", "unauthorized", "foreign_origin", "foreign_host"}
     assert codes("get", "") == codes("delete", "") == always | {"retrieval_unavailable"}
     assert codes("get", "/{id}") - codes("get", "") == {"reference_not_found"}
+    assert codes("post", "/reembed") - codes("get", "") == {"busy", "no_pretrained"}
+    assert codes("post", "/reembed") < codes("post", "/search")
     assert codes("post", "") - codes("post", "/search") == {
         "no_subject",
         "lossy",

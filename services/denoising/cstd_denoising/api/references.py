@@ -33,8 +33,9 @@ ANY_CALL = (
     LibraryCode.RETRIEVAL_UNAVAILABLE,
 )
 ONE_REFERENCE = problems(*ANY_CALL, LibraryCode.REFERENCE_NOT_FOUND)
-WITH_A_FILE = {*RequestCode, *FileCode, *DicomCode, *ANY_CALL, LibraryCode.OTHER_EMBEDDER}
-WITH_A_FILE -= {FileCode.DUPLICATE}
+EMBEDDING = (*ANY_CALL, RequestCode.BUSY, LibraryCode.NO_PRETRAINED)
+WITH_A_FILE = {*RequestCode, *FileCode, *DicomCode, *EMBEDDING, LibraryCode.OTHER_EMBEDDER}
+WITH_A_FILE -= {FileCode.DUPLICATE, FileCode.SIDECAR}  # Those are for a report.
 FORCED = {DicomCode.LOSSY, DicomCode.VENDOR_DENOISED}
 
 
@@ -148,7 +149,7 @@ def routes(engine: Engine, finder: Finder, limits: Limits, jobs: Jobs) -> APIRou
 
         return await jobs.on_body(request, nearest)
 
-    @router.post("/reembed", dependencies=BARE, responses=problems(*ANY_CALL, RequestCode.BUSY))
+    @router.post("/reembed", dependencies=BARE, responses=problems(*EMBEDDING))
     async def reembed() -> Reembedded:
         """Renews the library's vectors after the embedder has changed."""
         return Reembedded(renewed=await jobs.run(lambda: ingest.reembed(finder)))
