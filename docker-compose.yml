@@ -9,12 +9,11 @@ x-service: &service
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
 
+# Docker hands the host's proxy settings to containers. No health check may follow them.
 x-ready: &ready
   test:
-    - CMD
-    - python
-    - -c
-    - import os, urllib.request as r; r.urlopen(f"http://127.0.0.1:{os.environ['CSTD_PORT']}/readyz")
+    - CMD-SHELL
+    - no_proxy='*' python -c "import urllib.request as r; r.urlopen('http://127.0.0.1:$$CSTD_PORT/readyz')"
   interval: 10s
   start_period: 5m
 
@@ -56,7 +55,9 @@ services:
     ports: ["${CSTD_DICOM_ADDRESS:-127.0.0.1}:4242:4242"]
     volumes: [orthanc:/data]
     healthcheck:
-      test: [CMD-SHELL, 'curl --fail --silent --user "cstd:$$CSTD_API_KEY" http://127.0.0.1:8042/system']
+      test:
+        - CMD-SHELL
+        - no_proxy='*' curl --fail --silent --user "cstd:$$CSTD_API_KEY" http://127.0.0.1:8042/system
       interval: 10s
 
   bridge:
@@ -73,7 +74,9 @@ services:
       CSTD_BRIDGE_FORWARD: ${CSTD_FORWARD_HOST:+pacs}
     volumes: [bridge:/data, ./deploy/rules.toml:/rules.toml:ro]
     healthcheck:
-      test: [CMD, python, -c, 'import urllib.request as r; r.urlopen("http://127.0.0.1:8002/healthz")']
+      test:
+        - CMD-SHELL
+        - no_proxy='*' python -c "import urllib.request as r; r.urlopen('http://127.0.0.1:8002/healthz')"
       interval: 10s
     depends_on: [denoising, orthanc]
 

@@ -155,7 +155,7 @@ def stand_in(answer, tls=None):
             self.end_headers()
             self.wfile.write(body)
 
-        do_POST = do_GET
+        do_HEAD = do_POST = do_GET
 
         def log_message(self, *_):
             pass

@@ -1,18 +1,26 @@
 """Which libraries each part loads, and what the deployment files promise."""
 
+import os
+import re
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from itertools import chain
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import kubernetes_validate
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from cstd import extras
 from cstd_denoising.settings import Settings
 from cstd_retrieval.settings import Settings as RetrievalSettings
 from cstd_shared.errors import Unavailable
-from servers import ROOT
+from servers import ROOT, stand_in
 
 
 def loaded_by(module):
@@ -20,11 +28,32 @@ def loaded_by(module):
     return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
 
+def test_torch_is_not_loaded_until_a_command_needs_it():
+    assert not loaded_by("cstd.cli, cstd.cli.preview") & {"torch", "nibabel"}
+
+
 @pytest.mark.parametrize(
-    "module", ["cstd.cli", "cstd.bridge.loop", "cstd.cli.preview", "cstd_retrieval.api"]
+    ("image", "package"),
+    [("bridge", "cstd.bridge"), ("retrieval", "cstd_retrieval"), ("denoising", "cstd_denoising")],
 )
-def test_torch_is_not_loaded(module):
-    assert not loaded_by(module) & {"torch", "nibabel"}
+def test_an_image_s_code_needs_no_other_extra_than_its_own(image, package):
+    def names(requirements):
+        return {canonicalize_name(Requirement(text).name) for text in requirements}
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    optional = project["optional-dependencies"]
+    own = names(["cstd", *project["dependencies"], *optional.get(image, [])])
+    lacking = names(chain(*optional.values())) - own
+    hidden = [name for name, of in packages_distributions().items() if names(of) & lacking]
+    code = f"""
+import pkgutil, sys
+sys.modules.update(dict.fromkeys({hidden}))
+import cstd.cli, {package}
+for module in pkgutil.walk_packages({package}.__path__, "{package}."):
+    if not module.name.endswith("__main__"):
+        __import__(module.name)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("module", ["cstd.training.__main__", "cstd.benchmarks.model"])
@@ -59,6 +88,19 @@ def test_compose_publishes_only_the_denoiser_on_loopback():
     }
     assert all("healthcheck" in service for service in services.values())
     assert not urlsplit(services["bridge"]["environment"]["CSTD_ORTHANC_URL"]).password
+
+
+@pytest.mark.parametrize("name", ["denoising", "orthanc", "bridge"])
+def test_a_health_check_follows_the_status_and_no_proxy(name):
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_bytes())["services"]
+    _, check = services[name]["healthcheck"]["test"]
+    statuses = iter([200, 503])
+    with stand_in(lambda _: (next(statuses), {}, b"")) as own, stand_in(None) as proxy:
+        command = re.sub(r"http://[^/]*", own.url, check).replace("$$", "$")
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        environment = {"PATH": path, "http_proxy": proxy.url}
+        failed = [bool(subprocess.call(command, shell=True, env=environment)) for _ in "12"]
+    assert (failed, proxy.requests) == ([False, True], [])
 
 
 def test_compose_asks_for_cuda_with_the_gpu():
