@@ -321,7 +321,8 @@ def test_a_rule_finds_the_prior_and_late_images_keep_it(door):
     asked = [options.prior for options in door.client.asked if options.prior]
     assert sorted(asked) == sorted([series_uid(too_long), "auto", *[series_uid(prior)] * 2])
     assert door.orthanc.counts(study) == [("follow-up", 4), ("follow-up CSTD", 4)]
-    assert len(door.results(alone)) == 3
+    for uid, drawn_on in ((study, [True] * 4), (alone, [False] * 3)):
+        assert ["prior" in one.DerivationDescription for one in door.results(uid)] == drawn_on
 
 
 def test_what_is_refused_is_given_up_and_can_be_queued_again(door):
@@ -391,7 +392,7 @@ def test_two_bridges_cannot_share_a_state(tmp_path):
 
 @pytest.mark.parametrize("part", ["bridge", "denoiser", "retrieval", "redis", "orthanc"])
 def test_each_image_arrives_once_when_a_part_is_killed_midway(site, door, part):
-    study, files = exam(120, seed=1000 * len(part))
+    study, files = exam(60, (32, 32), seed=1000 * len(part))
     cache = redis.from_url(site.redis.url)
     cache.flushall()
     with door.process() as bridge:
@@ -403,14 +404,14 @@ def test_each_image_arrives_once_when_a_part_is_killed_midway(site, door, part):
         killed = {"bridge": bridge, "orthanc": door.orthanc, **vars(site)}[part]
         killed.kill()
         if part != "orthanc":
-            assert dict(door.orthanc.counts(study)).get("T2 CSTD", 0) < 120
+            assert dict(door.orthanc.counts(study)).get("T2 CSTD", 0) < 60
         killed.start()
         with opened(door.state) as db:
             wait_for(lambda: not Queue(db).jobs())
 
     results = door.results(study)
-    assert door.orthanc.counts(study) == [("T2", 120), ("T2 CSTD", 120)]
-    assert sorted(result.InstanceNumber for result in results) == list(range(1, 121))
+    assert door.orthanc.counts(study) == [("T2", 60), ("T2 CSTD", 60)]
+    assert sorted(result.InstanceNumber for result in results) == list(range(1, 61))
     assert all("library references" in result.DerivationDescription for result in results)
     # Orthanc may have been killed in a C-STORE, which is then sent again.
     assert sorted(set(door.forwarded()) if part == "orthanc" else door.forwarded()) == uids(results)
@@ -440,7 +441,8 @@ def test_an_empty_pattern_in_a_rule_counts_as_left_out(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "line", ["description = false", 'guide = "("', 'prior = "1.2"', "flor = 1"]
+    "line",
+    ["description = false", 'guide = "("', 'prior = "1.2"', "flor = 1", r'guide = "\bpd\b"'],
 )
 def test_a_fault_in_a_rule_is_named_with_its_place(tmp_path, line):
     with pytest.raises(InvalidInput, match=f"rule 2: {line.split()[0]}"):

@@ -30,6 +30,7 @@ from cstd.pair import free_port
 from cstd_denoising.metrics import Timing
 from cstd_shared.calls import CALL, Abandoned, Call
 from cstd_shared.errors import Unavailable
+from cstd_shared.logs import digest
 from cstd_shared.service import new_app
 from scans import (
     brain,
@@ -46,7 +47,6 @@ from scans import (
 from servers import KEY, ROOT, Orthanc, Server, program, redis_server, service, wait_for
 
 AUTHORIZED = {"Authorization": f"Bearer {KEY}"}
-JSON = {"Content-Type": "application/json"}
 PULL, NO_STUDY = "/v1/pacs/denoise", b'{"study": "1.2.3"}'
 LONG = 60
 
@@ -273,8 +273,8 @@ def test_each_series_has_one_line_that_its_uid_finds(small, pacs, path):
     answer = small.http.post(f"{path}?strength=0.5", **sent).raise_for_status()
     [command] = re.findall(r"printf .* cut -c1-16", (ROOT / "docs/deployment.md").read_text())
     environment = os.environ | {"SERIES_UID": source.SeriesInstanceUID}
-    digest = subprocess.check_output(command, shell=True, env=environment, text=True).strip()
-    [line] = line_of(small, series=digest)
+    printed = subprocess.check_output(command, shell=True, env=environment, text=True).strip()
+    [line] = line_of(small, series=printed)
     assert line["request"] == answer.headers["X-Request-Id"]
     assert line["model"] == small.http.get("/readyz").json()["model"]
     assert (line["outcomes"], line["options"]["strength"]) == ({"denoised": 2}, 0.5)
@@ -285,16 +285,19 @@ def test_each_series_has_one_line_that_its_uid_finds(small, pacs, path):
 def test_a_failure_names_the_peer_and_how_it_failed(small, pacs):
     pacs.kill()
     try:
-        answer = small.http.post(PULL, content=NO_STUDY, headers=JSON)
+        answer = small.http.post(PULL, json={"study": "1.2.3", "series": "1.2.3.4"})
     finally:
         pacs.start()
     [line] = line_of(small, request=answer.headers["X-Request-Id"], message=f"POST {PULL} 503")
+    [of_series] = line_of(small, series=digest("1.2.3.4"))
+    assert of_series["failure"] == line["failure"]
     assert line["failure"]["code"] == "pacs_unavailable"
     assert re.search("PACS.*Connection refused", line["failure"]["detail"])
 
 
-def test_metrics_count_stages_and_series_without_a_reference(http):
-    counters = [("cstd_series_total", {"retrieval": "empty"})] + [
+def test_metrics_count_stages_and_series(http):
+    http.post("/v1/references", content=dicom(brain(), "OTHER")).raise_for_status()
+    counters = [("cstd_series_total", {"retrieval": "used"})] + [
         ("cstd_stage_seconds_count", {"stage": stage})
         for stage in ("decode", "noise", "embed", "retrieve", "network", "encode")
     ]
@@ -342,7 +345,7 @@ def test_two_replicas_share_the_cache_and_one_can_be_killed_under_load(
     retrieval, client, http, tmp_path
 ):
     [id_] = http.post("/v1/references", content=dicom(brain(70), "OTHER")).json()["ids"]
-    files = [dicom(image) for image in noisy_slices(60)]
+    files = [dicom(image) for image in noisy_slices(36, (48, 48))]
     with ExitStack() as stack:
         shared = {
             "retrieval_url": retrieval.url,

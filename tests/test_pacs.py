@@ -199,6 +199,7 @@ def test_a_pull_finds_the_prior_among_the_patients_exams(site):
 
     report = json.loads(documented("prior=auto", site.denoiser, STUDY_UID=study))
     assert priors_in(report) == [series_uid(prior)] * 3
+    assert [entry["prior"] for entry in report["entries"][:3]] == ["used"] * 3
     assert site.pacs.counts(study) == SOURCE_AND_RESULT
 
 
@@ -206,7 +207,7 @@ def test_a_pull_goes_without_a_prior_where_there_is_none(site):
     study, files = exam(PatientID="NEW")
     site.pacs.upload(files)
     report = pull(site, study, prior="auto").json()
-    assert [entry["status"] for entry in report["entries"]] == ["denoised"] * 3
+    assert [(e["status"], e["prior"]) for e in report["entries"]] == [("denoised", "not_found")] * 3
 
 
 def test_a_named_prior_can_be_in_another_study_but_not_of_another_patient(site):

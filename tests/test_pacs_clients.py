@@ -2,6 +2,7 @@
 
 import ssl
 import subprocess
+from base64 import b64decode
 from contextlib import suppress
 
 import pytest
@@ -98,6 +99,16 @@ def test_only_our_own_proxy_is_used_and_never_for_loopback(
         with suppress(CstdError):
             CALLS[client](peer.url)
     assert (len(proxy.requests), len(peer.requests)) == ((1, 0) if proxied else (0, 1))
+
+
+@pytest.mark.parametrize(("given", "user"), [("", "cstd"), ("me%40site@", "me@site")])
+def test_orthancs_password_arrives_as_it_was_set(monkeypatch, given, user):
+    password = "50%41 /#?@:é"
+    monkeypatch.setenv("CSTD_ORTHANC_PASSWORD", password)
+    with stand_in(not_found) as peer:
+        assert Orthanc(peer.url.replace("//", f"//{given}")).series("id") is None
+    [request] = peer.requests
+    assert b64decode(request.headers["Authorization"].split()[1]).decode() == f"{user}:{password}"
 
 
 def test_a_sites_own_certificate_is_trusted_through_the_environment(monkeypatch, tmp_path):

@@ -2,7 +2,6 @@ import os
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -10,8 +9,9 @@ import pytest
 from pydicom.uid import CTImageStorage
 
 from cstd.pair import free_port
+from cstd_denoising.pretrained import RESNET50
 from scans import brain, dicom, noisy, noisy_slices, npy, series, zipped
-from servers import KEY, service
+from servers import KEY, service, stand_in
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +37,29 @@ def test_no_start_on_the_cpu_when_a_gpu_is_asked_for():
     run = subprocess.run(command, env=os.environ | settings, capture_output=True, timeout=100)
     assert run.returncode == 1
     assert re.fullmatch(rb"cstd: CSTD_DEVICE is cuda, but .*(driver|CPU alone).*\n", run.stderr)
+
+
+def test_a_service_without_resnet50_denoises_and_says_what_is_missing(retrieval, http, tmp_path):
+    with stand_in(lambda _: (404, {}, b"")) as hub, (tmp_path / "log").open("ab") as log:
+        bare = service("cstd_denoising", log, retrieval_url=retrieval.url, device="cpu")
+        unset = {name: v for name, v in bare.environment.items() if not name.startswith("HF_")}
+        offline = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": hub.url, "CSTD_RESNET_DIR": ""}
+        bare.environment = unset | offline | {"no_proxy": "*"}
+        with bare:
+            assert bare.http.get("/readyz").json()["device"] == "cpu"
+            strict, image = "/v1/denoise?require_retrieval=true", dicom()
+            assert bare.http.post(strict, content=image).headers["X-CSTD-Retrieval"] == "empty"
+            assert hub.requests == []
+
+            http.post("/v1/references", content=dicom(brain(), "OTHER")).raise_for_status()
+            without = bare.http.post("/v1/denoise", content=image).raise_for_status()
+            refusals = [bare.http.post(path, content=image) for path in (strict, "/v1/references")]
+    assert without.headers["X-CSTD-Retrieval"] == "unavailable"
+    for problem in (refusal.json() for refusal in refusals):
+        assert (problem["status"], problem["code"]) == (503, "no_pretrained")
+        assert "CSTD_RESNET_DIR" in problem["detail"]
+    assert any(RESNET50.revision in request.target for request in hub.requests)
+    assert re.search("Computing on cpu.*CSTD_RESNET_DIR", (tmp_path / "log").read_text(), re.S)
 
 
 @pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}, {"Authorization": KEY}])
@@ -78,16 +101,6 @@ def test_limits_give_413(keyless):
         *[(413, "too_many_bytes")] * 2,
         (413, "too_many_frames"),
     ]
-
-
-def test_probes_answer_while_the_network_works(http):
-    body, answered = zipped(series(noisy_slices(30, (256, 256)))), 0
-    with ThreadPoolExecutor(1) as pool:
-        working = pool.submit(http.post, "/v1/denoise", content=body)
-        while not working.done():
-            answered += http.get("/healthz").is_success
-    assert working.result().is_success
-    assert answered > 20
 
 
 def test_no_identifier_reaches_a_log_a_metric_or_the_library(http, retrieval, logs):

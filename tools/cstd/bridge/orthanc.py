@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import httpx
 from pydantic import SecretStr
@@ -48,8 +49,9 @@ class Orthanc:
     def __init__(self, url: str) -> None:
         root = address(url, "Orthanc's address")
         if password := Credentials().orthanc_password:
-            user = root.username or USER
-            root = root.copy_with(username=user, password=password.get_secret_value())
+            # httpx would take a % and two digits in it for an escape.
+            escaped = quote(password.get_secret_value(), safe="")
+            root = root.copy_with(username=root.username or USER, password=escaped)
         limits = httpx.Limits(keepalive_expiry=0.5)  # Orthanc hangs up after a second.
         self._http = http_client(root, {}, TIMEOUT, limits)
 

@@ -17,6 +17,8 @@ def _ignoring_case(pattern: object) -> object:
     """An empty pattern counts as left out, or an empty `guide` would take any series."""
     if not isinstance(pattern, str):
         return pattern
+    if "\b" in pattern:
+        raise ValueError(r"""TOML reads "\b" as a backspace; put the pattern in 'single quotes'""")
     return f"{ANY_CASE}{pattern}" if pattern else None
 
 

@@ -37,7 +37,10 @@ def bridge(
     rules: Annotated[
         Path | None,
         typer.Option(
-            envvar="CSTD_BRIDGE_RULES", exists=True, help="TOML. Without it, all MR series."
+            envvar="CSTD_BRIDGE_RULES",
+            exists=True,
+            dir_okay=False,
+            help="TOML. Without it, all MR series.",
         ),
     ] = None,
     forward: Annotated[

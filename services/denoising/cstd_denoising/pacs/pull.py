@@ -17,6 +17,7 @@ from cstd_denoising.references.codes import ExamCode
 from cstd_denoising.reports import Entry, Report
 from cstd_denoising.results import Outcome
 from cstd_shared.errors import CstdError, Unavailable
+from cstd_shared.logs import described, digest, log_event
 
 
 def pull(
@@ -63,7 +64,7 @@ class PulledStudy:
     _exams: dict[str, list[Profile]] = field(default_factory=dict)
 
     def denoised(self, series: str) -> Iterator[Outcome]:
-        members = self.pacs.retrieve(self.uid, series)
+        members = self._fetched(series)
         if series != self.options.guide_series:
             members += self._guide
         if self.options.prior == "auto":
@@ -82,6 +83,14 @@ class PulledStudy:
                 raise ExamCode.PRIOR_OTHER_PATIENT.error(detail)
             members += files
         return self._begun(members, self.options.prior)
+
+    def _fetched(self, series: str) -> list[Member]:
+        """The pipeline logs each series, but never sees one that cannot be fetched."""
+        try:
+            return self.pacs.retrieve(self.uid, series)
+        except CstdError as error:
+            log_event("series", series=digest(series), failure=described(error))
+            raise
 
     def _begun(self, members: list[Member], prior: str | None) -> Iterator[Outcome]:
         """The pipeline has accepted the prior by the time that it gives its first outcome."""
