@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cstd_denoising.imaging.intensity import Pixels, Scale
 from cstd_denoising.imaging.masks import cut_out
+from cstd_denoising.inference.air import around_bodies
 from cstd_denoising.inference.batches import Batch, Task, padded
 from cstd_denoising.inference.checks import Check, checked
 from cstd_denoising.inference.devices import has_bfloat16
@@ -19,6 +20,7 @@ from cstd_denoising.inference.workers import Workers
 from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import Denoiser
 from cstd_denoising.network.noise import Noise
+from cstd_denoising.network.planes import AlignedImages
 
 Some = TypeVar("Some", bound=Task)
 FULL_PRECISION = ("estimator.", "second_pass.extractor.")
@@ -81,7 +83,9 @@ class Engine:
         with self._half_precision():
             if isinstance(model, Cstd) and model.extractor and (clean := batch.references(noise)):
                 textures = model.textures(noisy, clean)
-            output = model(noisy, noise, textures, batch.aligned())
+                output = model(noisy, noise, textures, batch.aligned())
+            else:
+                output = around_bodies(self._first_pass, noisy, noise, batch.aligned())
         attention: list[Pixels | None] = [None] * len(tasks)
         priors, quarter = attention.copy(), [(side + 3) // 4 for side in shape]
         if textures:
@@ -99,6 +103,10 @@ class Engine:
         output, checks = checked(noisy, output, noise)
         pixels = map(_changed, tasks, _arrays(output - noisy, shape))
         return list(map(Result, pixels, checks, attention, priors))
+
+    def _first_pass(self, noisy: Tensor, noise: Noise, aligned: AlignedImages | None) -> Tensor:
+        output: Tensor = self._model(noisy, noise, None, aligned)
+        return output
 
     def _half_precision(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self._half)
