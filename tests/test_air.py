@@ -26,12 +26,11 @@ def test_only_the_box_around_the_body_is_run_unless_noise_could_hide_tissue():
     assert sizes_run(noisy(HEAD, 0.25), 0.25) == [HEAD.size]
 
 
-@pytest.mark.parametrize("floor", ["auto", "keep"])
-def test_the_result_is_as_good_in_the_body_and_as_bright_in_the_air(monkeypatch, floor):
+def test_the_result_is_as_good_in_the_body_and_as_bright_in_the_air(monkeypatch):
     source = noisy(HEAD, 0.08)
-    spared = cstd.denoise(source, floor=floor)
+    spared = cstd.denoise(source)
     monkeypatch.setattr(air, "SMALLEST_SLICE", np.inf)
-    whole = cstd.denoise(source, floor=floor)
+    whole = cstd.denoise(source)
     assert not np.array_equal(spared, whole)
     assert error(spared[IN_HEAD], HEAD[IN_HEAD]) < 1.003 * error(whole[IN_HEAD], HEAD[IN_HEAD])
     assert spared[FAR].mean() == pytest.approx(whole[FAR].mean(), abs=0.01)

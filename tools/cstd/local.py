@@ -85,15 +85,10 @@ def denoise(
 
 @cache
 def _pipeline() -> "Pipeline":
-    from cstd_denoising.inference.devices import choose_device
-    from cstd_denoising.inference.engine import Engine
-    from cstd_denoising.network import weights
-    from cstd_denoising.pipeline import Pipeline
+    from cstd_denoising.assembly import without_library
     from cstd_denoising.settings import Settings
 
-    settings = Settings(host="127.0.0.1")  # Nothing listens, so no key is needed.
-    model, model_id = weights.load(settings.weights or weights.SHIPPED)
-    return Pipeline(Engine(model, choose_device(settings.device)), model_id, None, settings)
+    return without_library(Settings(host="127.0.0.1"))  # Nothing listens, so no key is needed.
 
 
 def _as_nifti(

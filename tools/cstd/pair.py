@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -63,16 +63,23 @@ class Pair(NamedTuple):
 
 
 @contextmanager
-def running_pair(data_dir: Path | None, settings: Mapping[str, object]) -> Iterator[Pair]:
-    """`settings` are the denoiser's. Retrieval stays on loopback, with a key of its own."""
+def private_retrieval(data_dir: Path | None) -> Iterator[tuple[Service, dict[str, Any]]]:
+    """On loopback, with a key of its own. It comes with the settings that link a denoiser to it."""
     require("all")
-    with ExitStack() as stack:
-        key = secrets.token_hex(16)
-        own = {"port": free_port(), "data_dir": data_dir, "api_key": key, "log_level": "WARNING"}
-        retrieval = Service("cstd_retrieval", own)
-        stack.callback(retrieval.kill)
-        linked = {**settings, "retrieval_url": retrieval.url, "retrieval_key": key}
-        denoising = Service("cstd_denoising", linked)
+    key = secrets.token_hex(16)
+    own = {"port": free_port(), "data_dir": data_dir, "api_key": key, "log_level": "WARNING"}
+    retrieval = Service("cstd_retrieval", own)
+    try:
+        yield retrieval, {"retrieval_url": retrieval.url, "retrieval_key": key}
+    finally:
+        retrieval.kill()
+
+
+@contextmanager
+def running_pair(data_dir: Path | None, settings: Mapping[str, object]) -> Iterator[Pair]:
+    """`settings` are the denoiser's."""
+    with private_retrieval(data_dir) as (retrieval, link), ExitStack() as stack:
+        denoising = Service("cstd_denoising", {**settings, **link})
         stack.callback(denoising.kill)
         retrieval.wait_until_ready()
         denoising.wait_until_ready()

@@ -7,14 +7,20 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-
-import torch
+from functools import cache
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 KEPT_BYTES = 512 << 20
 MAPPED_FROM = (128 << 20, 32 << 20)  # glibc 2.34 and older refuse all above the second.
-CORES = torch.get_num_threads()
 _setting_threads = threading.Lock()
+
+
+@cache
+def cores() -> int:
+    """As torch counts them, before any thread is given fewer."""
+    import torch
+
+    return torch.get_num_threads()
 
 
 def keep_freed_memory() -> None:
@@ -29,13 +35,23 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def starting_service() -> Iterator[None]:
-    """Around the loading of a process that does nothing but serve."""
-    keep_freed_memory()
-    torch.backends.cudnn.deterministic = True
-    # With a team of its own for each request's thread, OpenMP would count more threads than
-    # cores, and put the workers' to sleep between any two layers.
-    torch.set_num_threads(1)
-    gc.disable()  # Each collection would go over all that torch has loaded so far.
+    """Around the loading of a process that does nothing but denoise."""
+    with loading():
+        keep_freed_memory()
+        import torch
+
+        torch.backends.cudnn.deterministic = True
+        # With a team of its own for each request's thread, OpenMP would count more threads than
+        # cores, and put the workers' to sleep between any two layers.
+        cores()
+        torch.set_num_threads(1)
+        yield
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Around imports. This module's own wait until they are needed, so that they fall inside."""
+    gc.disable()  # Each collection would go over all that has been loaded so far.
     yield
     gc.freeze()  # What is loaded stays, and to go over it would stall a request now and then.
     gc.enable()
@@ -43,11 +59,14 @@ def starting_service() -> Iterator[None]:
 
 def worker_threads(count: int) -> ThreadPoolExecutor:
     """Threads that share out the cores. On a batch of its own a core never waits for another."""
+    import torch
+
+    each = max(cores() // count, 1)
 
     def start() -> None:
         with _setting_threads:
             default = torch.get_num_threads()
-            torch.set_num_threads(max(CORES // count, 1))
+            torch.set_num_threads(each)
             # That also changed what later threads start with, which only another thread can undo.
             undo = threading.Thread(target=torch.set_num_threads, args=[default])
             undo.start()

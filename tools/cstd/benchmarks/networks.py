@@ -11,7 +11,7 @@ from cstd.benchmarks.figures import Figure, typical
 from cstd_denoising.inference.devices import has_bfloat16
 from cstd_denoising.network.cstd import Cstd, References
 from cstd_denoising.network.presets import PRESETS
-from cstd_denoising.runtime import CORES, starting_service, worker_threads
+from cstd_denoising.runtime import cores, starting_service, worker_threads
 
 FFDNET, FFDNET_ALONE = "FFDNet's shape, 256²", "FFDNet's shape, one slice of 256² alone"
 BATCHES = (1, 2, 4)
@@ -48,7 +48,7 @@ def _ffdnet(side: int, dtype: torch.dtype) -> list[Figure]:
             ms = typical(lambda work: list(threads.map(forward, work)), [batches] * rounds)
         return ms / sum(batches)
 
-    teams = {1, min(2, CORES), max(CORES // 2, 1), CORES}
+    teams = {1, min(2, cores()), max(cores() // 2, 1), cores()}
     alone = min(a_slice(workers, [1], 16) for workers in teams)
     series = (a_slice(w, [b] * (w * max(BATCHES) // b), 5) for w, b in product(teams, BATCHES))
     return [Figure(FFDNET, min(alone, *series)), Figure(FFDNET_ALONE, alone)]

@@ -75,12 +75,12 @@ def bench(
     from cstd.benchmarks.scans import Scans
     from cstd.benchmarks.sections import Run
     from cstd_denoising.inference.devices import choose_device, has_bfloat16
-    from cstd_denoising.runtime import CORES
+    from cstd_denoising.runtime import cores
     from cstd_denoising.settings import Settings
 
     device = choose_device(Settings(host="127.0.0.1").device)
     precision = "with" if has_bfloat16(device) else "without"
-    typer.echo(f"{CORES} cores; on the {device.type.upper()}, {precision} bfloat16", err=True)
+    typer.echo(f"{cores()} cores; on the {device.type.upper()}, {precision} bfloat16", err=True)
     run = Run(Scans(), images or [], vectors, pacs_url, peer or [])
     values: dict[str | None, float] = {}
     for figure in run.figures([*(only or set(Section) - ON_REQUEST), Section.peers]):

@@ -9,6 +9,7 @@ import typer
 
 from cstd.cli.terminal import DataDir, Json, Url, progress
 from cstd_denoising.formats.codes import FileCode
+from cstd_denoising.runtime import loading
 
 if TYPE_CHECKING:
     from cstd_denoising.reports import Report
@@ -60,15 +61,17 @@ def denoise(
     as_json: Json = False,
 ) -> None:
     """Denoise a file or a whole export. Run it again to resume."""
-    from cstd.client import connect
-    from cstd.export import bids
-    from cstd.export.batch import Batch, denoise_export
-    from cstd.export.folders import files_in, is_plain_file
-    from cstd.export.sending import Job
-    from cstd.export.single import denoise_file
-    from cstd.export.writing import in_the_way
-    from cstd_denoising.formats.containers import with_distinct_names
-    from cstd_denoising.options import Options
+    with loading():
+        from cstd.client import connect
+        from cstd.export import bids
+        from cstd.export.batch import Batch, denoise_export
+        from cstd.export.folders import files_in, is_plain_file
+        from cstd.export.sending import Job
+        from cstd.export.single import denoise_file
+        from cstd.export.writing import in_the_way
+        from cstd.private import in_process
+        from cstd_denoising.formats.containers import with_distinct_names
+        from cstd_denoising.options import Options
 
     options = Options(
         strength=strength,
@@ -99,10 +102,14 @@ def denoise(
         job = Job(options)
         job = job.helped_by("guide", files_in(guide, stack, output)) if guide else job
         job = job.helped_by("prior", files_in(exam, stack, output)) if exam else job
-        client = stack.enter_context(connect(url, data_dir))
-        if is_plain_file(source) and not output.is_dir():
+        single, here = is_plain_file(source) and not output.is_dir(), not (url or preview)
+        if single and here:
+            report = denoise_file(stack.enter_context(in_process(data_dir)), members, output, job)
+        elif single:
+            client = stack.enter_context(connect(url, data_dir))
             report = denoise_file(client, members, output, job)
         else:
+            client = stack.enter_context(connect(url, data_dir))
             run = bids.denoise_dataset if is_bids and not noise_map else denoise_export
             batch = Batch(client, source, output, job)
             with progress("Denoising", len(members), "file") as advance:

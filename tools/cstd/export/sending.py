@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from cstd.client import Client
 from cstd.export.folders import UNBOUNDED
+from cstd.private import Private
 from cstd_denoising.formats.containers import Member, with_distinct_names
 from cstd_denoising.formats.series import Series, group
 from cstd_denoising.options import Options
@@ -40,7 +41,9 @@ class Job(NamedTuple):
             return "guide"
         return "prior" if series.name == self.options.prior_series else None
 
-    def results(self, client: Client, files: list[Member]) -> Iterator[tuple[Entry, bytes | None]]:
+    def results(
+        self, client: Client | Private, files: list[Member]
+    ) -> Iterator[tuple[Entry, bytes | None]]:
         """A fault of this series refuses its files. One that the next would meet too is raised."""
         own = {file.name for file in files}
         try:

@@ -6,6 +6,7 @@ from pathlib import Path
 from cstd.client import Client
 from cstd.export.sending import Job
 from cstd.export.writing import foreign, is_own, write_whole
+from cstd.private import Private
 from cstd_denoising.formats.codes import FileCode
 from cstd_denoising.formats.containers import GZIP, Member
 from cstd_denoising.formats.names import split
@@ -14,7 +15,7 @@ from cstd_denoising.reports import Report
 PAIR = (".hdr", ".img")
 
 
-def denoise_file(client: Client, files: list[Member], path: Path, job: Job) -> Report:
+def denoise_file(client: Client | Private, files: list[Member], path: Path, job: Job) -> Report:
     """`files` are the image and its companions."""
     targets = _targets(files, path) if job.options.output == "image" else {files[0].name: path}
     results = {entry.name: (entry, content) for entry, content in job.results(client, files)}

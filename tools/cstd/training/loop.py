@@ -21,7 +21,7 @@ from cstd_denoising.inference.devices import choose_device
 from cstd_denoising.network import weights
 from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import Denoiser
-from cstd_denoising.runtime import CORES, keep_freed_memory, worker_threads
+from cstd_denoising.runtime import cores, keep_freed_memory, worker_threads
 from cstd_shared.errors import Conflict
 
 CHECKPOINT, WEIGHTS = "checkpoint.pt", "weights.safetensors"
@@ -89,7 +89,7 @@ def train(
     else:
         batches, stock = CPU_BATCHES, Stock(examples, recipe.batch)
     learn = partial(gradients, model, recipe, stock)
-    with worker_threads(min(batches, CORES)) as threads:
+    with worker_threads(min(batches, cores())) as threads:
         if compiled and isinstance(model, Cstd):
             for unet in (model.unet, model.second_pass.unet):
                 unet.compile(dynamic=False)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from cstd_denoising.runtime import CORES, worker_threads
+from cstd_denoising.runtime import cores, worker_threads
 from cstd_shared.codes import RequestCode
 
 Item = TypeVar("Item")
@@ -24,7 +24,7 @@ class Workers:
 
     def __init__(self, device: torch.device) -> None:
         self._batch_pixels = BATCH_PIXELS[device.type]
-        self._count = min(CORES, MOST_WORKERS) if device.type == "cpu" else 1
+        self._count = min(cores(), MOST_WORKERS) if device.type == "cpu" else 1
         self.whole = worker_threads(1)
         self._shared = worker_threads(self._count) if self._count > 1 else self.whole
 
