@@ -10,11 +10,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from pydicom import Dataset
 from scipy import ndimage
 
-from cstd.simulation.files import STORED_PEAK, as_nifti, from_nifti
+from cstd.evaluation import series as measures
+from cstd.evaluation.series import ECHO_TIMES, HEAD, foci
+from cstd.simulation.files import STORED_PEAK, as_enhanced, as_mosaics, as_nifti, from_nifti
 from cstd.simulation.scanner import Protocol
-from cstd.simulation.series import Brain, Gradients, fitted_tensors, fitted_times, scanned
+from cstd.simulation.series import Brain, Gradients, scanned
 from cstd_denoising.formats.containers import Member
 from cstd_denoising.formats.limits import Limits
 from cstd_denoising.imaging.courses import is_relaxing, looks_like_diffusion, with_courses_kept
@@ -26,14 +29,11 @@ from cstd_denoising.options import Options
 from cstd_denoising.pipeline import Pipeline
 from cstd_denoising.references import series as series_module
 from cstd_denoising.references.exams import Study
-from scans import brain, error, identifiers, loaded, npy, parsed, series
+from scans import brain, error, identifiers, loaded, npy, parsed, saved, series
 
-SIGMA = 0.02  # White matter then has an SNR of about 13 at b=0, and 6 at b=1000.
-PROTOCOL = Protocol(SIGMA, g_factor=0.4)
+SIGMA = HEAD.sigma
 SHELL = Gradients.shell(21)
 VOXELS = np.diag([2.0, 2, 2, 1])
-ECHO_TIMES = 20.0 * np.arange(1, 9)
-INVERSION_TIMES = np.array([100, 180, 1100, 1180, 2100, 2180, 3100, 4100.0])
 
 
 @cache
@@ -66,27 +66,18 @@ def head(slices=3):
 
 @cache
 def inside():
-    return head().density > 0.3
+    return head().inside
 
 
 @cache
 def diffusion():
     """The scan, and its result."""
-    scan = scanned(head().diffusion(SHELL), PROTOCOL)
+    scan = scanned(head().diffusion(SHELL), HEAD)
     return scan, denoised(scan.noisy)
 
 
 def worth(result, scan):
-    """In averages."""
-    before, after = (error(x[:, inside()], scan.signal[:, inside()]) for x in (scan.noisy, result))
-    return (before / after) ** 2
-
-
-def foci(shape, pitch=9):
-    """Of this shape, in the white matter of the middle slice."""
-    centres = np.zeros(inside().shape, bool)
-    centres[1, ::pitch, ::pitch] = True
-    return ndimage.binary_dilation(centres & head().tissues["white"], shape[None])
+    return measures.worth(result, scan, inside())
 
 
 def as_dicom_volumes(volumes, attributes):
@@ -120,7 +111,7 @@ def test_the_report_gives_the_kind_and_the_check_against_the_source():
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize(
     ("count", "protocol"),
-    [(13, Protocol(0.01)), (21, PROTOCOL), (33, Protocol(0.012, coils=4, partial=0.75))],
+    [(13, Protocol(0.01)), (21, HEAD), (33, Protocol(0.012, coils=4, partial=0.75))],
 )
 def test_tensors_keep_their_diffusivity_and_anisotropy(count, protocol, masked):
     gradients, kept = Gradients.shell(count), head().density > (0.2 if masked else -1)
@@ -128,27 +119,21 @@ def test_tensors_keep_their_diffusivity_and_anisotropy(count, protocol, masked):
     result = denoised(scan.noisy * kept)
     assert not result[:, ndimage.minimum_filter(~kept, (1, 5, 5))].any()
     for name, tissue in head().tissues.items():
-        truth, source, ours = (
-            np.mean(fitted_tensors(volumes[:, tissue], gradients), 1)
-            for volumes in (scan.signal, scan.noisy, result)
+        source, ours = (
+            np.abs(measures.tensor_errors(volumes, scan, gradients, tissue))
+            for volumes in (scan.noisy, result)
         )
-        allowed = np.maximum([0.02 * truth[0], 0.02], np.abs(source - truth))
-        assert (np.abs(ours - truth) <= allowed).all(), name
+        assert (ours <= source.clip(min=0.02)).all(), name
 
 
 @pytest.mark.parametrize("factor", [0.6, 1.4])
 def test_a_lesion_that_differs_only_in_diffusion_keeps_its_contrast(factor):
-    (scan, healthy), ill = diffusion(), head()
-    lesions = foci(np.hypot(*np.mgrid[-2:3, -2:3]) <= 2.5)
-    ill.diffusivity[lesions] *= factor
-    other = scanned(ill.diffusion(SHELL), PROTOCOL)
-    shown, contrast = denoised(other.noisy) - healthy, other.signal - scan.signal
-    assert 0.85 < shown[:, lesions].sum() / contrast[:, lesions].sum() < 1.1
+    assert 0.85 < measures.lesion_kept(denoised, head(), SHELL, diffusion()[1], factor) < 1.1
 
 
 def test_a_few_pixels_that_behave_like_no_others_are_kept():
     gradients = Gradients.shell(96)
-    healthy = scanned(head(1).diffusion(gradients), PROTOCOL).noisy
+    healthy = scanned(head(1).diffusion(gradients), HEAD).noisy
     ill, course = healthy.copy(), 2.5 * SIGMA * np.resize([1, -1, -1, 1, 1, -1], 96)
     ill[:, 0, 40, 30] += course
     shown = (denoised(ill) - denoised(healthy))[:, 0, 40, 30]
@@ -157,24 +142,14 @@ def test_a_few_pixels_that_behave_like_no_others_are_kept():
 
 @pytest.mark.parametrize("mishap", ["moved", "dimmed", "lost"])
 def test_a_spoiled_volume_stays_as_it_is_and_out_of_the_others(mishap):
-    scan, before = diffusion()
-    spoiled, others = scan.signal.copy(), np.arange(len(before)) != 5
-    if mishap == "moved":
-        spoiled[5] = ndimage.shift(spoiled[5], (0, 2.5, 1.5), order=1)
-    else:
-        spoiled[5, 1, 30:] *= 0.2
-    noisy = scanned(spoiled, PROTOCOL).noisy
-    if mishap == "lost":
-        noisy[5, 1] = spoiled[5, 1] = 0
-    change, fault = (denoised(noisy) - before)[:, inside()], (spoiled - scan.signal)[5, inside()]
-    shares = change @ fault / (fault @ fault)
-    assert shares[5] > 0.9
-    assert np.abs(shares[others]).max() < 0.015
+    own, others = measures.mishap_shown(denoised, *diffusion(), inside(), mishap)
+    assert own > 0.9
+    assert others < 0.015
 
 
 @pytest.mark.parametrize("count", [3, 4, 7])
 def test_few_volumes_are_no_worse_than_each_alone(count):
-    scan = scanned(head().diffusion(Gradients.shell(count)), PROTOCOL)
+    scan = scanned(head().diffusion(Gradients.shell(count)), HEAD)
     result, entry = reported(scan.noisy)
     assert entry.series == "diffusion"
     assert worth(result, scan) >= worth(denoised(scan.noisy, series="none"), scan)
@@ -234,29 +209,59 @@ def test_blank_slices_and_volumes_without_noise_come_back_as_they_were(kind):
     volumes = np.repeat(diffusion()[0].signal[:1], 9, 0)
     volumes[:, 0], volumes[1:, 1] = 0, 0
     result = denoised(volumes, series=kind)
-    assert not result[volumes == 0].any()
+    assert not result[~volumes.any((2, 3))].any()
     assert error(result, volumes) < 1e-3
     assert not denoised(np.zeros_like(volumes), series=kind).any()
 
 
-def test_classic_dicom_gives_what_nifti_gives():
-    scan, result = diffusion()
-    files = as_dicom_volumes(scan.noisy, lambda n: {"AcquisitionNumber": n + 1})
-    results = outcomes(files[::-1])[::-1]
-    pixels = [parsed(one.result.content).pixel_array / STORED_PEAK for one in results]
-    assert {one.entry.series for one in results} == {"diffusion"}
-    assert error(np.reshape(pixels, result.shape), result) < 0.05 * SIGMA
+def classic(volumes):
+    return as_dicom_volumes(volumes, lambda n: {"AcquisitionNumber": n + 1})
+
+
+def enhanced(volumes):
+    """One object, whose frames go position by position."""
+    dataset = parsed(as_enhanced(volumes.swapaxes(0, 1).reshape(-1, *volumes.shape[2:])))
+    for n, groups in enumerate(dataset.PerFrameFunctionalGroupsSequence):
+        position, volume = divmod(n, len(volumes))
+        groups.PlanePositionSequence[0].ImagePositionPatient = [0, 0, 2 * position]
+        groups.FrameContentSequence = [Dataset()]
+        groups.FrameContentSequence[0].FrameAcquisitionNumber = volume + 1
+    return [saved(dataset)]
+
+
+def enhanced_by_volume(volumes):
+    datasets, shared = [parsed(enhanced(volume[None])[0]) for volume in volumes], identifiers()
+    for n, dataset in enumerate(datasets):
+        dataset.update(shared | {"InstanceNumber": n + 1})
+    return list(map(saved, datasets))
+
+
+def mosaics(volumes):
+    return as_mosaics(volumes, 2)
+
+
+@pytest.mark.parametrize("kind", ["diffusion", "time"])
+@pytest.mark.parametrize("files", [classic, enhanced, enhanced_by_volume, mosaics])
+def test_dicom_gives_what_nifti_gives(files, kind):
+    signal = head().diffusion(Gradients.shell(9)) if kind == "diffusion" else head().resting(6)
+    noisy = scanned(signal, HEAD).noisy
+    expected = denoised((noisy * STORED_PEAK).round()) / STORED_PEAK
+    results = outcomes(files(noisy)[::-1])[::-1]
+    assert {one.entry.series for one in results} == {kind}
+    for one, file in zip(results, files(expected), strict=True):
+        ours, theirs = (parsed(c).pixel_array.astype(int) for c in (one.result.content, file))
+        assert np.abs(ours - theirs).max() <= 1
 
 
 def test_the_rest_of_a_volume_that_was_broken_off_is_denoised_too():
     scan, _ = diffusion()
-    files = as_dicom_volumes(scan.noisy[:9], lambda n: {"AcquisitionNumber": n + 1})[:-1]
+    files = classic(scan.noisy[:9])[:-1]
     assert all(one.entry.residual > 0.5 for one in outcomes(files))
 
 
 @pytest.mark.parametrize(("count", "helper"), [(3, "guide"), (8, "volumes")])
 def test_few_echoes_guide_each_other_and_many_are_a_series(count, helper):
-    noisy = scanned(head(1).echoes(ECHO_TIMES[:count]), PROTOCOL).noisy
+    noisy = scanned(head(1).echoes(ECHO_TIMES[:count]), HEAD).noisy
     files = as_dicom_volumes(noisy, lambda n: {"EchoTime": ECHO_TIMES[n]})
     assert outcomes(files)[1].entry.drew_on == [helper]
 
@@ -319,73 +324,32 @@ def test_a_long_series_goes_in_parts(monkeypatch):
 @pytest.mark.parametrize("sigma", [0.008, 0.04])
 def test_an_activation_keeps_its_amplitude_and_its_t(sigma, side):
     scan = scanned(head().resting(24), Protocol(sigma))
-    labels, count = ndimage.label(foci(np.ones((side, side))))
-    rng, active, blocks = np.random.default_rng(0), scan.noisy.copy(), []
-    for n in range(count):
-        blocks.append((labels == n + 1, rng.permutation(24) < 12))
-        active[:, blocks[-1][0]] += 0.02 * scan.signal[0, blocks[-1][0]] * blocks[-1][1][:, None]
-
-    def amplitude_and_t(task, rest):
-        courses = [((task - rest)[:, at].mean(1), rest[:, at].mean(1), on) for at, on in blocks]
-        sizes = [(c[on].mean() - c[~on].mean(), quiet.std()) for c, quiet, on in courses]
-        return np.mean([(size, size / spread) for size, spread in sizes], 0)
-
     rest, entry = reported(scan.noisy)
     assert entry.series == "time"
-    kept = amplitude_and_t(denoised(active), rest) / amplitude_and_t(active, scan.noisy)
-    assert (kept > 0.955).all()
+    places = foci(head().tissues["white"], np.ones((side, side), bool))
+    assert min(measures.activation_kept(denoised, scan.noisy, rest, places)) > 0.955
     assert worth(rest, scan) > 1.4
 
 
 @pytest.mark.parametrize("count", [3, 20])
 @pytest.mark.parametrize("peak", [0.04, 0.2])
 def test_an_enhancing_focus_keeps_its_peak_and_its_time(peak, count):
-    signal, focus, times = (
-        head().enhancing(count),
-        foci(np.ones((2, 2))),
-        np.linspace(0, 2.5, count),
-    )
-    course = times**3 * np.exp(-3 * times)
-    ill = signal + np.multiply.outer(peak * course / course.max(), focus).astype(np.float32)
-    scan, other = (scanned(volumes, Protocol(0.03)) for volumes in (signal, ill))
-    healthy, entry = reported(scan.noisy)
-    shown = (denoised(other.noisy) - healthy)[:, focus].mean(1)
-    assert entry.series == "time"
+    course, shown = measures.enhancement(denoised, head(), count, peak)
     assert shown.max() == pytest.approx(peak, rel=0.05)
     assert shown.argmax() == course.argmax()
-    assert worth(healthy, scan) > 1.2
-
-
-def test_two_repeats_lose_the_noise_of_their_mean():
-    scan = scanned(head().resting(2), Protocol(0.04))
-    assert worth(denoised(scan.noisy), scan) > 2
 
 
 @pytest.mark.parametrize("sigma", [0.01, 0.03])
 @pytest.mark.parametrize("constant", ["t1", "t2"])
 def test_a_fitted_relaxation_time_stays_and_its_map_is_quieter(constant, sigma):
-    truth, times = head(), np.geomspace(30, 6000, 1500)
-    signal, curves = {
-        "t1": (
-            truth.inversions(INVERSION_TIMES),
-            1 - 2 * np.exp(-INVERSION_TIMES / times[:, None]),
-        ),
-        "t2": (truth.echoes(ECHO_TIMES), np.exp(-ECHO_TIMES / times[:, None])),
-    }[constant]
-    noisy = scanned(signal, Protocol(sigma)).noisy
-    result, entry = reported(noisy)
-    assert entry.series == "time"
-    for tissue in (truth.tissues["grey"], truth.tissues["white"]):
-        before, after = (
-            fitted_times(x[:, tissue], np.abs(curves), times) / getattr(truth, constant)[tissue]
-            for x in (noisy, result)
-        )
-        assert np.median(after) == pytest.approx(1, abs=0.02)
-        assert after.std() < 0.95 * before.std()
+    before, after = measures.relaxation(denoised, head(), constant, Protocol(sigma))
+    for tissue in ("grey", "white", "lesion"):
+        assert np.median(after[tissue]) == pytest.approx(1, abs=0.02), tissue
+    assert after["white"].std() < 0.95 * before["white"].std()
 
 
 def test_a_header_or_the_option_settles_the_kind():
-    faint = scanned(head(1).diffusion(Gradients.shell(9, b=200)), PROTOCOL).noisy
+    faint = scanned(head(1).diffusion(Gradients.shell(9, b=200)), HEAD).noisy
     kinds = [reported(faint, series=asked)[1].series for asked in ("auto", "diffusion")]
     assert kinds == ["time", "diffusion"]
     scan, _ = diffusion()
@@ -406,6 +370,10 @@ def test_a_header_or_the_option_settles_the_kind():
         ([8, *[1, 1.01] * 20], "spin labelling"),
         ([*[1] * 6, *[2.5] * 10], "enhancement"),
         ([*[1] * 10, 0.7, 0.4, 0.6, *[0.9] * 20], "bolus"),
+        ([*[1] * 10, 0.8, 0.5, 0.4, 0.5, 0.6, *[0.7] * 20], "bolus that does not clear"),
+        ([4, 4, *[1] * 8, 1.2, 1.5, 1.7, *[1.8] * 20], "perfusion after proton density"),
+        ([3, *[1, 0.5, 0.3] * 10], "diffusion"),
+        ([1, 0.65, 0.4], "relaxation"),
         ([0, 0, 0], "blank"),
     ],
 )

@@ -65,15 +65,22 @@ class Pipeline:
             stacks = arrange(frames)
         if not scans:
             return DenoisedSeries({}, rejected, [], {}, iter(()))
+
+        # The volumes of a 4-D series go together. The slices of all other stacks go singly.
         with timing("noise"):
             series = Series(self.engine, stacks, options)
+            singly = [
+                stack for stack in stacks if any(f not in series.frames for f in stack.frames)
+            ]
             frames = select(stacks) if select else list(dict.fromkeys([*series.frames, *frames]))
-            stacks = [s for s in stacks if any(frame not in series.frames for frame in s.frames)]
-            noise = {f: e for stack in stacks for f, e in self._noise(stack, options).items()}
-            noise |= series.noise(frames)
-        finder, others = (self.finder, study.others) if stacks else (None, {})
-        sources = Sources(self.engine, finder, stacks, noise, others, options, timing)
+            noise = self._noise(singly, options) | series.noise(frames)
+
+        # Only those draw on the library, a guide or a prior.
+        finder, others = (self.finder, study.others) if singly else (None, {})
+        sources = Sources(self.engine, finder, singly, noise, others, options, timing)
         tasks = sources.tasks(frame for frame in frames if frame not in series.frames)
+
+        # The network runs, and its results are checked and blended, as the slices are asked for.
         denoise = bool(options.strength) and options.output == "image"
         results = chain(
             series.results(denoise=denoise),
@@ -84,9 +91,11 @@ class Pipeline:
             scans, rejected, frames, noise, slices, sources.retrieval, sources.prior, series.kind
         )
 
-    def _noise(self, stack: Stack, options: Options) -> dict[Frame, Estimate]:
-        estimates = self.engine.estimate(frame.pixels() for frame in stack.frames)
-        noise = dict(zip(stack.frames, estimates, strict=True))
+    def _noise(self, stacks: list[Stack], options: Options) -> dict[Frame, Estimate]:
+        noise: dict[Frame, Estimate] = {}
+        for stack in stacks:
+            estimates = self.engine.estimate(frame.pixels() for frame in stack.frames)
+            noise.update(zip(stack.frames, estimates, strict=True))
         if options.sigma is not None:
             noise = {f: e.told(options.sigma * abs(f.layout.slope)) for f, e in noise.items()}
         if options.floor == "keep":
@@ -151,10 +160,12 @@ def _blended(task: FrameTask, result: Result, strength: float) -> DenoisedSlice:
     frame, source, pixels = task.frame, task.image, result.pixels
     if pixels is not source and strength < 1:
         pixels = source + np.float32(strength) * (pixels - source)
+    has_prior = result.prior is not None
     provenance = Provenance(
         task.noise.sigma / abs(frame.layout.slope),
         result.check.at_strength(strength),
         task.reference_ids,
-        task.drew_on,
+        matched=result.attention is not None and not has_prior,
+        drew_on={s: others for s, others in task.drew_on.items() if s != "prior" or has_prior},
     )
     return DenoisedSlice(frame, source, pixels, provenance, result.attention, result.prior)

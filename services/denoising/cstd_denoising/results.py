@@ -38,6 +38,9 @@ class Provenance(NamedTuple):
     """In stored values."""
     check: Check
     references: list[str]
+    """The ids that were retrieved."""
+    matched: bool
+    """Whether one of them was alike enough to be used."""
     drew_on: DrewOn
 
 
@@ -98,7 +101,7 @@ def derivation(
     )
     names = {"prior": "a prior exam", "volumes": "other volumes"}
     used = [names.get(source, source) for source in entry.drew_on]
-    used += ["library references"] if entry.references else []
+    used += ["library references"] if any(one.matched for one in slices) else []
     description = (
         f"model {model}, sigma {entry.sigma:.4g}, strength {options.strength:g}, "
         f"{'floor kept, ' * (options.floor == 'keep')}"

@@ -12,7 +12,16 @@ from cstd.cli.terminal import ResnetDir
 from cstd.extras import require
 
 GAUSSIAN_LEVELS = ["gaussian:0.05", "gaussian:0.1", "gaussian:0.2"]
-EXPERIMENTS = ("methods", "safety", "references", "repetitions", "lesions", "own-images", "priors")
+EXPERIMENTS = (
+    "methods",
+    "safety",
+    "references",
+    "repetitions",
+    "lesions",
+    "own-images",
+    "priors",
+    "series",
+)
 Patterns = list[str] | None
 Files = list[Path] | None
 Threshold = float | None
@@ -27,7 +36,7 @@ def evaluate(
     ] = None,
     url: Annotated[
         str | None,
-        Option(help="A running service, for repetitions, own-images and priors."),
+        Option(help="A running service, for repetitions, own-images, priors and series."),
     ] = None,
     compare: Annotated[Files, Option(exists=True, help="Other weights from cstd train.")] = None,
     noise: Annotated[
@@ -42,6 +51,10 @@ def evaluate(
     guides: Annotated[Patterns, Option(help="Another contrast of each image, in order.")] = None,
     exam: Annotated[Patterns, Option(help="A clean volume, to try a prior on.")] = None,
     prior: Annotated[Patterns, Option(help="The same patient's other exam.")] = None,
+    simulated_series: Annotated[
+        bool, Option("--simulated-series", help="Try 4-D series whose truth is known.")
+    ] = False,
+    time_series: Annotated[Patterns, Option(help="A real one, to paint activations in.")] = None,
     bm3d: Annotated[bool, Option("--bm3d", help="Add BM3D and BM4D, if you have them.")] = False,
     only: Annotated[Patterns, Option(help=f"Any of {', '.join(EXPERIMENTS)}.")] = None,
     resnet_dir: ResnetDir = None,
@@ -106,6 +119,8 @@ def evaluate(
             volumes=volume or [],
             guides=guides or [],
             exams=list(zip(exam or [], prior or [], strict=True)),
+            simulated_series=simulated_series,
+            time_series=time_series or [],
             with_bm3d=bm3d,
             resnet_dir=resnet_dir,
         )

@@ -12,6 +12,7 @@ import numpy as np
 
 from cstd.simulation.files import as_nifti, from_nifti
 from cstd_denoising.imaging.intensity import Pixels
+from cstd_denoising.imaging.masks import Mask
 from cstd_shared.errors import Unavailable
 
 DWIDENOISE = "dwidenoise"
@@ -40,14 +41,19 @@ def has_dwidenoise() -> bool:
     return shutil.which(DWIDENOISE) is not None
 
 
-def dwidenoise(series: Pixels) -> Pixels:
-    """MRtrix's MP-PCA with its defaults, on (volumes, slices, H, W)."""
+def dwidenoise(series: Pixels, window: int | None = None, only: Mask | None = None) -> Pixels:
+    """MRtrix's MP-PCA on (volumes, slices, H, W). `only` saves time: other voxels become 0."""
     if not has_dwidenoise():
         raise Unavailable("no_peer", "dwidenoise is not on the PATH. It is part of MRtrix3.")
     with TemporaryDirectory() as folder:
-        source, result = Path(folder, "source.nii"), Path(folder, "result.nii")
+        source, result, mask = (Path(folder, f"{n}.nii") for n in ("source", "result", "mask"))
         source.write_bytes(as_nifti(series, np.eye(4)))
-        run = subprocess.run([DWIDENOISE, "-quiet", source, result], capture_output=True, text=True)
+        command = [DWIDENOISE, "-quiet", str(source), str(result)]
+        command += ["-extent", str(window)] if window else []
+        if only is not None:
+            mask.write_bytes(as_nifti(only.astype(np.int16), np.eye(4)))
+            command += ["-mask", str(mask)]
+        run = subprocess.run(command, capture_output=True, text=True)
         if run.returncode:
             raise Unavailable("peer_failed", f"dwidenoise failed: {run.stderr.strip()}")
         return from_nifti(result.read_bytes())

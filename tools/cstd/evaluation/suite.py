@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from cstd.client import Client, connect
-from cstd.evaluation import aligned, comparison, priors, references, safety
+from cstd.evaluation import aligned, comparison, priors, references, safety, series
 from cstd.evaluation.acceptance.page import write_page
 from cstd.evaluation.acceptance.repetitions import read_repetitions
 from cstd.evaluation.acceptance.site import SiteTest
@@ -60,6 +60,8 @@ class Suite:
     guides: list[str]
     exams: list[tuple[str, str]]
     """Each with its prior."""
+    simulated_series: bool
+    time_series: list[str]
     with_bm3d: bool
     resnet_dir: Path | None
     verdict: Outcome | None = field(default=None, init=False)
@@ -73,6 +75,7 @@ class Suite:
             "lesions": (self._lesions, self.lesions),
             "own-images": (self._own_images, self.volumes or self.guides),
             "priors": (self._priors, self.exams),
+            "series": (self._series, self.simulated_series or self.time_series),
         }
         return {name: run for name, (run, data) in with_their_data.items() if data}
 
@@ -155,3 +158,9 @@ class Suite:
             if len(stacks) != 2:
                 raise RequestCode.INVALID_REQUEST.error("An exam and a prior are one volume each.")
             priors.try_prior(self.results, self._client, *stacks)
+
+    def _series(self) -> None:
+        for pattern in self.time_series:
+            series.try_real(self.results, self._client, pattern)
+        if self.simulated_series:
+            series.try_simulated(self.results, self._client)

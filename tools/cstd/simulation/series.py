@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage
+from scipy import ndimage, special
 
 from cstd.simulation.scanner import Protocol, Simulated, simulate
 from cstd_denoising.imaging.intensity import Pixels
@@ -42,6 +42,12 @@ class Gradients(NamedTuple):
             b * weighted, np.stack([radius * np.cos(turn), radius * np.sin(turn), height], 1)
         )
 
+    @classmethod
+    def clinical(cls, count: int) -> "Gradients":
+        """As for a prostate: b=0, then three directions at b=400 and at b=800, over and over."""
+        steps = np.arange(count) - 1
+        return cls(400.0 * (steps >= 0) * (1 + steps // 3 % 2), np.eye(3)[steps % 3])
+
     @property
     def design(self) -> Values:
         """(volumes, 3, 3): what multiplies the tensor in the signal's exponent."""
@@ -67,6 +73,10 @@ class Brain:
         course = np.stack([self._field(5) for _ in range(3)], -1)
         fibres = np.cross(across, course) + 0.01 * course
         self.fibres = fibres / np.linalg.norm(fibres, axis=-1, keepdims=True)
+
+    @property
+    def inside(self) -> Mask:
+        return np.asarray(self.density > 0.3)
 
     @property
     def tissues(self) -> dict[str, Mask]:
@@ -116,6 +126,13 @@ def scanned(series: Pixels, protocol: Protocol, seed: int = 0) -> Simulated:
     scan = simulate(series.reshape(-1, *series.shape[2:]), protocol, seed)
     noisy, signal = (images.reshape(series.shape) for images in (scan.noisy, scan.signal))
     return scan._replace(noisy=noisy, signal=signal)
+
+
+def mean_magnitude(scan: Simulated) -> Pixels:
+    """What endless averaging would show: the signal, lifted by the floor."""
+    coils = scan.floor**2 / 2
+    lifted = special.hyp1f1(-0.5, coils, -np.square(scan.signal / scan.level, dtype=float) / 2)
+    return np.asarray(scan.level * 2**0.5 * special.poch(coils, 0.5) * lifted, np.float32)
 
 
 def fitted_tensors(signals: Pixels, gradients: Gradients) -> tuple[Values, Values]:

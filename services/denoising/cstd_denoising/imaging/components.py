@@ -13,9 +13,13 @@ from scipy import ndimage
 from cstd_denoising.imaging.intensity import Pixels
 from cstd_denoising.imaging.masks import Mask
 
-STRAY = 2.2  # A volume that is `unpredicted` by more than this is unlike the others.
+STRAY = 1.5  # Times what its peers leave unpredicted. Uneven directions alone reach 1.2.
+STRAY_SIDE = 4  # Pixels that are averaged, which motion outlasts and noise does not.
+PEERS, PEER_WIDTH = 3, 0.15  # Volumes, and the share by which their brightness differs.
 BAND = 4  # Rows.
 LEAST_COMPONENTS, MOST_COMPONENTS = 3, 48
+ABOVE_AIR = 2.5  # Times the noise. The RMS of one coil's air is 2.2 times its standard deviation.
+POOL = 4  # Pixels a side.
 STANDARD_ERRORS = 5  # By which what is dropped may exceed the noise before it counts as signal.
 LEVEL_TOLERANCE = 1.15
 WINDOW = 17  # Pixels a side, over which a component's power is measured.
@@ -34,15 +38,26 @@ class Trailing(NamedTuple):
     """(H, W): of the volumes that they are made of."""
 
 
-def unpredicted(images: Pixels, inside: Mask) -> NDArray[np.float64]:
+def unpredicted(images: Pixels, inside: Mask, side: int = 2) -> NDArray[np.float64]:
     """(volumes,): the RMS of what the others do not predict of each, over the usual volume's.
 
     It is high after motion or a loss of signal, and for the only volume of its contrast.
     """
-    covariance = _covariance(ndimage.uniform_filter(images, (1, 2, 2))[:, inside])
+    covariance = _covariance(ndimage.uniform_filter(images, (1, side, side))[:, inside])
     covariance += (1e-10 * covariance.diagonal().mean() or 1) * np.eye(len(images))
     left = np.linalg.inv(covariance).diagonal() ** -0.5
     return np.asarray(left / np.median(left))
+
+
+def strays(images: Pixels, inside: Mask) -> Mask:
+    """(volumes,): those that are unlike the others.
+
+    Each is held to those of its brightness, since b=0 has more noise than a shell near the floor.
+    """
+    left, brightness = unpredicted(images, inside, STRAY_SIDE), images[:, inside].mean(1)
+    peers = (left[np.abs(brightness - own) <= PEER_WIDTH * abs(own)] for own in brightness)
+    usual = [max(float(np.median(alike)), 1) if len(alike) >= PEERS else 1 for alike in peers]
+    return np.asarray(left > STRAY * np.array(usual))
 
 
 def trailing(images: Pixels, inside: Mask) -> Trailing:
@@ -75,7 +90,10 @@ def leading(
     images: Pixels, inside: Mask, spread: Pixels, correlation: tuple[float, float]
 ) -> Pixels:
     """The basis of the components that stand out from noise of this (H, W) standard deviation."""
-    samples = images[:, inside] / spread[inside]
+    scaled = images / spread
+    tissue = inside & (ndimage.uniform_filter(np.square(scaled).mean(0), 3) > ABOVE_AIR**2)
+    # Pixel by pixel, air would add more noise to the basis than its faint components can bear.
+    samples = np.hstack([scaled[:, tissue], _pooled(scaled, inside & ~tissue)])
     variances, basis = _principal(samples)
     # Marchenko and Pastur's bound on the variance that noise alone gives a component.
     bound = (1 + np.sqrt(len(images) * _dependence(correlation) / samples.shape[1])) ** 2
@@ -112,7 +130,7 @@ def restored(
             # Wilson and Hilferty's quantile of a mean square.
             most = LEVEL_TOLERANCE**2 * (1 + STANDARD_ERRORS * np.sqrt(2 / 9 / samples)) ** 3
             found = ndimage.uniform_filter(power, side).clip(min=most)
-            share = np.maximum(share, 1 - (most / found) ** 2, dtype=np.float32)
+            share = np.maximum(share, 1 - (most / found) ** 4, dtype=np.float32)
         result += share * rest
     return result
 
@@ -127,6 +145,18 @@ def _with_power(denoised: Pixels, noisy: Pixels, spread: Pixels) -> Pixels:
         for power in (np.square(denoised / spread), np.square(noisy / spread) - (noisy != 0))
     )
     return np.asarray(denoised * np.sqrt(signal / kept).clip(1, MOST_GAIN))
+
+
+def _pooled(images: Pixels, chosen: Mask) -> Pixels:
+    """(volumes, blocks): each with the power of its pixels' signal, and one pixel's noise."""
+
+    def sums(values: Pixels) -> Pixels:
+        for axis in (-1, -2):
+            values = np.add.reduceat(values, np.arange(0, values.shape[axis], POOL), axis)
+        return values
+
+    counts = sums(chosen.astype(np.float32))
+    return np.asarray(sums(images * chosen)[:, counts > 0] / np.sqrt(counts[counts > 0]))
 
 
 def _principal(samples: Pixels) -> tuple[NDArray[np.float64], Pixels]:

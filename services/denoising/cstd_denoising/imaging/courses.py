@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage
+from scipy import fft
 
 from cstd_denoising.imaging.intensity import Pixels
 
@@ -10,9 +10,10 @@ Brightness = NDArray[np.float64]
 UNWEIGHTED = 2  # The least that b=0 is brighter than a shell.
 SHELL, SHELL_WIDTH = 5, 0.12  # Volumes, and the share by which their brightness differs.
 RELAXING = 1.25  # The upper quartile of the brightness over the lower.
+FEW = 16  # Volumes. Inversion recovery has no more, and a bolus is followed with more.
 FOCI = (2, 3)  # Pixels a side.
 HEADROOM = 2.7  # With it, a focus of either size keeps 0.97 even where the estimate has none of it.
-STEADY = 0.5  # Of the noise: a change up to about this is none.
+PLAIN = 3.5  # Times the noise. A single pixel that stands out by more is left as it is.
 
 
 def brightness_of(images: Pixels) -> Brightness:
@@ -25,7 +26,8 @@ def looks_like_diffusion(brightness: Brightness) -> bool:
     """Whether a bright volume stands next to a shell of far darker ones that are all alike.
 
     A decay goes on falling, and an enhancement has more bright volumes than dark ones. Spin
-    labelling has a bright volume too, but the others go up and down by turns.
+    labelling has a bright volume too, but the others go up and down by turns. So has a perfusion
+    series that begins with proton density, but the others rise.
     """
     low, high = np.sort([brightness[:-1], brightness[1:]], 0)
     beside = low[(low > 0) & (high > UNWEIGHTED * low)]
@@ -33,16 +35,24 @@ def looks_like_diffusion(brightness: Brightness) -> bool:
     if not len(beside) or len(dark) < 0.6 * len(brightness):
         return False
     turns = np.diff(np.sign(np.diff(dark))) != 0
-    if len(turns) >= 16 and turns.mean() > 0.9:
+    if (len(turns) >= 16 and turns.mean() > 0.9) or _rises_gradually(dark):
         return False
     alike = np.abs(brightness / beside[0] - 1) < SHELL_WIDTH
     return bool(alike.sum() >= min(SHELL, len(brightness) - 1))
 
 
 def is_relaxing(brightness: Brightness) -> bool:
-    """Whether all tissue changes much from volume to volume, and not by taking up an agent."""
+    """Whether all tissue changes much from volume to volume, and not by a contrast agent."""
     lowest, low, high = np.percentile(brightness, [0, 25, 75])
-    return bool(high > RELAXING * low > 0 and brightness[0] > RELAXING * lowest)
+    bolus = len(brightness) > FEW and _rises_gradually(brightness)
+    return bool(high > RELAXING * low > 0 and brightness[0] > RELAXING * lowest and not bolus)
+
+
+def _rises_gradually(brightness: Brightness) -> bool:
+    """From one shell to a brighter one is a single step."""
+    rise = (brightness - np.minimum.accumulate(brightness)).max()
+    steepest = np.diff(brightness).max(initial=0)
+    return bool(rise > (RELAXING - 1) * brightness.min() and steepest < 0.6 * rise)
 
 
 def with_courses_kept(images: Pixels, estimate: Pixels, spread: Pixels) -> Pixels:
@@ -50,13 +60,12 @@ def with_courses_kept(images: Pixels, estimate: Pixels, spread: Pixels) -> Pixel
 
     A weak activation cannot be told from noise, so no estimate holds it. But it is wider than a
     pixel, and so has next to nothing in the finest detail, where the estimate is safe to take.
-    The mean over time is taken whole wherever the estimate shows no change.
+    That holds for the mean over time too, of which a focus that enhances and stays is a part.
     """
     removed = images - estimate
-    change = ndimage.maximum_filter(estimate.var(0) / np.square(STEADY * spread), 3)
-    steady = removed.mean(0) / (1 + np.square(change.clip(max=1e6)))
-    spectrum = fft.dctn(removed - steady, axes=(1, 2)) * _finest(*images.shape[1:])
-    return np.asarray(images - steady - fft.idctn(spectrum, axes=(1, 2)))
+    removed /= 1 + (np.abs(removed) / (PLAIN * spread)).clip(max=100) ** 8
+    spectrum = fft.dctn(removed, axes=(1, 2)) * _finest(*images.shape[1:])
+    return np.asarray(images - fft.idctn(spectrum, axes=(1, 2)))
 
 
 def _finest(rows: int, columns: int) -> Pixels:

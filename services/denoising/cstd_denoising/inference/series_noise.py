@@ -1,12 +1,14 @@
 """The noise of a 4-D series, which its volumes show where they differ by nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from scipy import ndimage
+from torch.nn import functional as F
 
-from cstd_denoising.imaging.components import STRAY, trailing, unpredicted
+from cstd_denoising.imaging.components import trailing, unpredicted
 from cstd_denoising.imaging.floor import variance_share
 from cstd_denoising.imaging.intensity import Pixels, Scale
 from cstd_denoising.imaging.masks import Mask
@@ -19,10 +21,10 @@ WIDTH = 1.2  # Cells, over which the map is smoothed.
 # How far a series of so many volumes may read above one volume's estimate. A tensor has seven
 # components, so with few volumes even the last ones hold signal.
 FEW, MANY = (8, 1.0), (12, 8.0)
-ONE_COIL = (
-    0.7,
-    1.7,
-)  # Estimates of the floor. No magnitude has less than one coil's, and two have 2.
+# Estimates of the floor. No magnitude has less than one coil's, and two coils have 2.
+ONE_COIL = (0.7, 1.7)
+ROUNDS = 8  # The level and the share of it that magnitudes show settle slowly near the floor.
+UNLIKE = 2.2  # A volume that is `unpredicted` by more than this differs in more than its noise.
 OTHER_AVERAGES = 1.3  # Two averages have √2 less noise than one, which no estimate errs by.
 
 
@@ -36,19 +38,19 @@ class SeriesNoise:
     """Of the values as they are, taken for Gaussian. It is lower where there is little signal."""
 
 
-def gains(images: Pixels, alone: Sequence[Estimate]) -> Pixels:
+def gains(images: Pixels, sigma_alone: Callable[[Pixels], float]) -> Pixels:
     """Each volume's noise over the usual one's. It is 1 unless they were averaged differently.
 
     Both the series and the estimate of the volume alone must show it. Of a volume that is unlike
     the others the series shows nothing, and what reads as more noise in it may be its anatomy.
     """
-    sigmas = np.array([estimate.sigma for estimate in alone])
-    if not sigmas.all():
-        return np.ones(len(sigmas), np.float32)
-    read, shown = sigmas / np.median(sigmas), unpredicted(images, images.any(0))
-    agreed = np.median([read, shown, np.ones(len(read))], 0)
-    ratios = np.where(shown < STRAY, agreed, read.clip(max=1))
-    return np.where(np.abs(np.log(ratios)) > np.log(OTHER_AVERAGES), ratios, 1).astype(np.float32)
+    shown, found = unpredicted(images, images.any(0)), np.ones(len(images), np.float32)
+    apart = np.abs(np.log(shown))
+    usual = np.median([sigma_alone(images[n]) for n in apart.argsort()[:3]])
+    for n in np.flatnonzero(apart > np.log(OTHER_AVERAGES)):
+        if usual and (read := sigma_alone(images[n]) / usual):
+            found[n] = np.median([read, shown[n], 1]) if shown[n] < UNLIKE else min(read, 1)
+    return np.where(np.abs(np.log(found)) > np.log(OTHER_AVERAGES), found, np.float32(1))
 
 
 def measured(images: Pixels, inside: Mask, alone: Estimate, sigma: float | None) -> SeriesNoise:
@@ -67,7 +69,7 @@ def measured(images: Pixels, inside: Mask, alone: Estimate, sigma: float | None)
     most = trust * _resized(alone.level, weights.shape) if alone.level.all() else np.inf
     least = np.float32(1e-6 * np.abs(images).max())
     power, share = (last.power / least**2), np.ones_like(last.power)
-    for _ in range(3):  # The level and the share of it that magnitudes show depend on each other.
+    for _ in range(ROUNDS):
         level = np.minimum(least * np.sqrt(smooth(power / share, width)), most).clip(min=least)
         share = variance_share(last.brightness, at_pixels(level, inside.shape), floor)
     rows, columns = np.minimum(last.correlation, np.add(alone.correlation, trust - 1)).tolist()
@@ -95,5 +97,5 @@ def _cells(image: Pixels) -> Pixels:
 
 
 def _resized(cells: Pixels, shape: Sequence[int]) -> Pixels:
-    factors = np.divide(shape, cells.shape)
-    return np.asarray(ndimage.zoom(cells, factors, order=1, mode="nearest", grid_mode=True))
+    image = torch.tensor(cells)[None, None]
+    return F.interpolate(image, tuple(shape), mode="bilinear")[0, 0].numpy()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from cstd_denoising.imaging.components import STRAY, leading, projected, restored, unpredicted
+from cstd_denoising.imaging.components import leading, projected, restored, strays
 from cstd_denoising.imaging.courses import with_courses_kept
 from cstd_denoising.imaging.floor import without_floor
 from cstd_denoising.imaging.intensity import Pixels, Scale, peak
@@ -60,7 +60,7 @@ def planned(slab: Slab, alone: Estimate, sigma: float | None, keep_floor: bool) 
     inside = slab.cut[together].mean(0) < 0.5
     if not inside.any():
         return None
-    together[together] = unpredicted(slab.images[together], inside) < STRAY
+    together[together] = ~strays(slab.images[together], inside)
     images = slab.images[together]
     noise = measured(images, inside, alone, sigma)
     spread = at_pixels(noise.magnitude.level, inside.shape)

@@ -1,6 +1,6 @@
 """Lets the volumes of a 4-D series help each other, one slice position at a time."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
@@ -115,8 +115,9 @@ class Series:
         positions = volumes.positions
         sampled = [positions[n] for n in {int(share * len(positions)) for share in SAMPLED}]
         brightness = np.mean([brightness_of(_pixels(position)) for position in sampled], 0)
-        usual = brightness.argsort()[(len(brightness) - 1) // 2]
-        alone = self._engine.estimate(position[usual].pixels() for position in positions)
+        usual = np.sort(brightness)[(len(brightness) - 1) // 2]
+        order = np.abs(brightness - usual).argsort()
+        alone = self._engine.estimate(_first_shown(position, order) for position in positions)
         black = float(np.median([estimate.scale.black for estimate in alone]))
         brightness -= black
         kind = self._options.series
@@ -128,7 +129,7 @@ class Series:
         levels = np.ones(len(brightness), np.float32)
         if self._options.sigma is None and not keep_courses:
             middle = _pixels(positions[len(positions) // 2])
-            levels = gains(middle, [self._engine.estimate([image])[0] for image in middle])
+            levels = gains(middle, lambda image: self._engine.estimate([image])[0].sigma)
         return Traits(kind, keep_courses, black, levels, alone)
 
     def _slab(self, first: Frame) -> Slab:
@@ -153,6 +154,12 @@ class Series:
 
 def _pixels(position: Position) -> Pixels:
     return np.stack([frame.pixels() for frame in position])
+
+
+def _first_shown(position: Position, order: Iterable[int]) -> Pixels:
+    """A slice that was lost says nothing about the noise of the others."""
+    images = (position[n].pixels() for n in order)
+    return next((image for image in images if np.ptp(image)), position[0].pixels())
 
 
 def _estimates(job: Job, plan: Plan | None) -> list[Estimate]:
