@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from cstd.benchmarks.bench import Bench
 from cstd.benchmarks.networks import FFDNET
 from cstd.benchmarks.scans import Scans, as_members
+from cstd.benchmarks.sections import Run
 from cstd.cli import app
 from cstd.cli.bench import ON_REQUEST
 from cstd.simulation.files import as_mosaics
@@ -24,7 +25,7 @@ TINY = Scans(shrink=4)
 
 def test_each_figure_is_set_against_its_peer(tmp_path, monkeypatch):
     program("dwidenoise")
-    monkeypatch.setattr("cstd.benchmarks.scans.Scans", lambda: TINY)
+    monkeypatch.setattr("cstd.benchmarks.sections.Run", lambda _, *rest: Run(TINY, *rest))
     for name, least in {"scaling.TIMES": 2, "commands.STARTS": 2, "overload.SECONDS": 1}.items():
         monkeypatch.setattr(f"cstd.benchmarks.{name}", least)
     write(tmp_path, {str(n): dicom(brain(60 + n), str(n % 5)) for n in range(30)})

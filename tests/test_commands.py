@@ -60,22 +60,6 @@ def test_an_export_is_denoised_as_users_have_it_and_resumes(cstd, tmp_path):
     assert (out / "elsewhere/3").read_bytes() != lost
 
 
-def test_a_source_is_never_overwritten(cstd, tmp_path):
-    files = {"in/a": dicom(), "in/in/a": dicom(), "b": dicom()}
-    write(tmp_path, files)
-    for source, output in (
-        ("in", "in"),
-        ("in", "."),
-        ("in/in", "in"),
-        ("b", "b"),
-        ("b", "in/a"),
-        ("b", "."),
-    ):
-        run = cstd("denoise", source, "-o", output)
-        assert (run.returncode, "overw" in run.stderr) == (1, True)
-    assert {name: (tmp_path / name).read_bytes() for name in files} == files
-
-
 def test_a_tar_with_one_bad_file_denoises_the_rest_and_fails(cstd, tmp_path):
     write(tmp_path, {"good": dicom(), "bad": dicom()[:-9]})
     with tarfile.open(tmp_path / "export.tgz", "w:gz") as archive:

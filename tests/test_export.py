@@ -13,6 +13,7 @@ import pytest
 
 from cstd.export.folders import files_in
 from cstd.simulation.files import as_nifti
+from cstd_denoising.options import Options
 from cstd_shared.errors import Conflict, InvalidInput
 from scans import brain, dicom, error, identifiers, noisy, npy, parsed, series, write, zipped
 from terminal import denoise, files_under, outcomes
@@ -47,6 +48,17 @@ def test_another_source_does_not_replace_results(run, tmp_path):
     assert [after[name] for name in ("t1.nii", "IM1")] == [before["t1.nii"], before["IM1"]]
     listed = {entry["output"] for entry in json.loads(after["report.json"])["entries"]}
     assert listed == {"t1.nii", "IM1", "t2.nii", None}
+
+
+def test_a_source_is_never_overwritten(run, tmp_path):
+    files = {"in/a": dicom(), "in/in/a": dicom(), "b": dicom()}
+    write(tmp_path, files)
+    for source, output in (("in", "in"), ("b", "b"), ("b", "in/a")):
+        with pytest.raises(Conflict, match="overw"):
+            run(source, output)
+    for source, output in (("in", "."), ("in/in", "in"), ("b", ".")):
+        assert "in_the_way" in outcomes(run(source, output)[1]).values()
+    assert {name: (tmp_path / name).read_bytes() for name in files} == files
 
 
 def test_a_source_is_the_same_when_moved_or_corrected_but_not_on_the_next_disc(run, tmp_path):
@@ -136,12 +148,12 @@ def test_the_guide_may_lie_in_the_export(run, tmp_path):
     assert entries["t2/1"]["drew_on"] == ["guide"]
 
 
-def test_the_floor_and_the_prior_reach_the_service(run, tmp_path):
+def test_the_floor_and_the_prior_reach_the_service(run, client, tmp_path):
     write(tmp_path, {"a.nii": nifti(), "b.txt": b"no image"})
     run("a.nii", "auto.nii")
     run("a.nii", "keep.nii", "--floor", "keep")
-    auto, keep = (nibabel.load(f"{name}.nii").get_fdata()[:4].mean() for name in ("auto", "keep"))
-    assert keep > 1.5 * auto
+    auto, keep = ((tmp_path / f"{name}.nii").read_bytes() for name in ("auto", "keep"))
+    assert auto != keep == client.denoise(nifti(), Options(floor="keep")).content
     assert outcomes(run("a.nii", "c.nii", "--prior", "b.txt")[1]) == {"a.nii": "prior_unusable"}
 
 

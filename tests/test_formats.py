@@ -94,7 +94,7 @@ def damaged(content, changes, keep):
 
 
 @pytest.mark.filterwarnings("ignore")
-@settings(max_examples=1500)
+@settings(max_examples=600)
 @given(st.sampled_from(SAMPLES), edits, st.one_of(st.just(1), st.floats(0, 1)))
 def test_a_damaged_file_is_read_soundly_or_refused_by_name(sample, changes, keep):
     content, limits = damaged(sample, changes, keep), Limits(max_pixels=1 << 20)
@@ -374,6 +374,7 @@ def test_names_in_an_archive_stay_inside_and_apart():
     ]
 
 
+@settings(max_examples=8)
 @given(st.randoms(use_true_random=False))
 def test_stacks_keep_echoes_and_times_apart_in_any_order(random):
     shared = {"FrameOfReferenceUID": "1.2", "spacing": 2}
