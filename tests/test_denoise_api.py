@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -233,6 +234,17 @@ def test_a_wrong_guide_is_refused(http, attributes, code):
     guide = dicom(CLEAN, **{"FrameOfReferenceUID": "1.2", "SeriesInstanceUID": "1.3"} | attributes)
     body = zipped([dicom(FrameOfReferenceUID="1.2"), guide])
     assert http.post("/v1/denoise?guide=1.3", content=body).json()["code"] == code
+
+
+@pytest.mark.parametrize("scale", [1, 0], ids=["copy", "blank"])
+def test_a_prior_that_gives_registration_no_direction_does_no_harm(http, logs, scale):
+    clean = np.stack([brain(level, (48, 48)) for level in (86, 87, 88)])
+    files = {"now": noisy(clean), "before": scale * noisy(clean)}
+    files = {name: as_nifti(image, np.eye(4)) for name, image in files.items()}
+    alone = results_of(http, {"now": files["now"]})[1]["now"]
+    helped = results_of(http, files, prior="before")[1]["now"]
+    assert error(from_nifti(helped), clean) < 1.05 * error(from_nifti(alone), clean)
+    assert all(line.startswith("{") for line in Path(logs.name).read_text().splitlines())
 
 
 def test_echoes_guide_each_other_unless_told_not_to(client):

@@ -51,9 +51,10 @@ def test_a_service_without_resnet50_denoises_and_says_what_is_missing(retrieval,
             assert bare.http.post(strict, content=image).headers["X-CSTD-Retrieval"] == "empty"
             assert hub.requests == []
 
-            http.post("/v1/references", content=dicom(brain(), "OTHER")).raise_for_status()
+            other = dicom(brain(), "OTHER")
+            http.post("/v1/references", content=other).raise_for_status()
             without = bare.http.post("/v1/denoise", content=image).raise_for_status()
-            refusals = [bare.http.post(path, content=image) for path in (strict, "/v1/references")]
+            refusals = [bare.http.post(path, content=other) for path in (strict, "/v1/references")]
     assert without.headers["X-CSTD-Retrieval"] == "unavailable"
     for problem in (refusal.json() for refusal in refusals):
         assert (problem["status"], problem["code"]) == (503, "no_pretrained")

@@ -1,5 +1,8 @@
 """Rigid registration of two exams of one patient, whose coordinates need not agree."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +17,8 @@ SEARCH_STEP = 10.0  # Millimetres between the starts that are tried along the sl
 STARTS = 3  # Of them, that are followed up.
 UNIT = 60.0  # Millimetres. In this unit a turn and a shift of one size move tissue about as far.
 SHADING = 5  # Pixels of a level, beyond which brightness is taken to be the coil's.
+FLAT = 1e-12  # A gradient that ends the search. One of 0, as on a copy, has no direction.
+_silencing = threading.Lock()
 
 
 class Volume(NamedTuple):
@@ -69,15 +74,28 @@ def _improved(
     method.SetMetricUseFixedImageGradientFilter(False)
     method.SetMetricUseMovingImageGradientFilter(False)
     method.SetInterpolator(sitk.sitkLinear)
-    method.SetOptimizerAsRegularStepGradientDescent(step / 2, step / 60, rounds, 0.6, 0)
+    method.SetOptimizerAsRegularStepGradientDescent(step / 2, step / 60, rounds, 0.6, FLAT)
     method.SetInitialTransform(motion, inPlace=True)
     try:
-        method.Execute(fixed, moving)
+        with _silenced():
+            method.Execute(fixed, moving)
     except RuntimeError:  # The two do not overlap from this start.
         return 0
     # A sliver of overlap can correlate by chance.
     overlap = method.GetMetricNumberOfValidPoints() / min(points, fixed.GetNumberOfPixels())
     return float(min(method.GetMetricValue(), 0) * overlap**0.5)
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """ITK warns on standard error of each step without overlap, and has one switch a process."""
+    with _silencing:
+        before = sitk.ProcessObject.GetGlobalWarningDisplay()
+        sitk.ProcessObject.SetGlobalWarningDisplay(False)
+        try:
+            yield
+        finally:
+            sitk.ProcessObject.SetGlobalWarningDisplay(before)
 
 
 def _centre(volume: Volume) -> NDArray[np.float64]:
