@@ -37,7 +37,7 @@ def vector(n):
 def add(library, *numbers, embedder="one", subject=None):
     references = [
         NewReference(
-            subject=subject or f"subject-{n % 3}",
+            subject=subject.format(n) if subject else f"subject-{n % 3}",
             picture=Picture.of(np.full((16, 16), n, np.float32)),
             vector=vector(n).tobytes(),
         )
@@ -89,7 +89,7 @@ def test_searches_equal_brute_force_after_any_history(tmp_path_factory, steps):
 @given(st.lists(st.sets(st.integers(0, 14), max_size=3), max_size=6), st.booleans())
 def test_turning_pages_misses_nothing_that_stays(tmp_path_factory, changes, by_subject):
     library = opened(tmp_path_factory.mktemp("pages"))
-    ids = {n: add(library, n, subject=f"s{n}").ids[0] for n in range(10)}
+    ids = dict(enumerate(add(library, *range(10), subject="s{}").ids))
     stay = {n: library.describe(id_).subject for n, id_ in ids.items()}
     seen, after, changes = [], 0, iter(changes)
     while after is not None:
@@ -106,7 +106,7 @@ def test_turning_pages_misses_nothing_that_stays(tmp_path_factory, changes, by_s
             if n in ids:
                 library.remove(ids.pop(n))
             else:
-                [ids[n]] = add(library, n, subject=f"s{n}").ids
+                [ids[n]] = add(library, n, subject="s{}").ids
     assert [subject for subject in seen if subject in stay.values()] == list(stay.values())
 
 

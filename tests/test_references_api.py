@@ -13,6 +13,7 @@ from torchvision.models import resnet50
 from typer.testing import CliRunner
 
 from cstd.cli import references
+from cstd.simulation.files import STORED_PEAK
 from cstd_denoising.formats.containers import Member
 from cstd_denoising.network.extractor import imagenet_input
 from cstd_denoising.options import Options
@@ -39,7 +40,8 @@ def test_the_nearest_slice_of_another_patient_is_used(http, client):
     source = dicom(noisy(brain(89)))
     with_one, without = client.denoise(source), client.denoise(source, Options(reference="none"))
     assert (with_one.references, without.references) == (ids[88], [])
-    assert parsed(with_one.content).PixelData != parsed(without.content).PixelData
+    helped, alone = (parsed(one.content).pixel_array / STORED_PEAK for one in (with_one, without))
+    assert error(helped, brain(89)) < 0.95 * error(alone, brain(89))
     assert client.denoise(dicom(noisy(brain(89)), "P88")).references in (ids[40], ids[115])
     [hits] = http.post("/v1/references/search", content=source).json()["hits"]
     assert [hits[0]["id"], len(hits)] == [*ids[88], 3]
@@ -198,7 +200,7 @@ def test_without_retrieval_it_denoises_and_says_so(http, retrieval, client):
 
 
 def test_redis_caches_embeddings_and_is_never_needed(http, retrieval):
-    add(http, dicom(brain(), "OTHER"))
+    [near], [far] = (add(http, dicom(brain(level), "OTHER"))["ids"] for level in (88, 40))
     source = dicom(patient="SECRET-ID")
     with (
         redis_server() as server,
@@ -210,11 +212,15 @@ def test_redis_caches_embeddings_and_is_never_needed(http, retrieval):
         assert b"resnet50" in key
         assert b"SECRET" not in key + store.get(key)
 
-        def hit():
-            assert cached.http.post("/v1/denoise", content=source).content == first.content
-            return 'lookups_total{result="hit"} 0.0' not in cached.http.get("/metrics").text
+        def found(content):
+            return cached.http.post("/v1/denoise", content=content).headers["X-CSTD-Reference"]
 
-        wait_for(hit)
+        # With another slice's vector under its key, a slice must get that slice's reference.
+        assert (first.headers["X-CSTD-Reference"], found(dicom(brain(40)))) == (near, far)
+        [other] = wait_for(lambda: found(dicom(brain(40))) and set(store.keys()) - {key})
+        store.copy(other, key, replace=True)
+        wait_for(lambda: found(source) == far, 30)
+        assert 'lookups_total{result="hit"} 0.0' not in cached.http.get("/metrics").text
         for fault in (signal.SIGSTOP, signal.SIGKILL):
             server.process.send_signal(fault)
             assert cached.http.post("/v1/denoise", content=source).content == first.content

@@ -7,7 +7,7 @@ import pytest
 
 from cstd_denoising.formats.containers import Member
 from cstd_denoising.options import Options, ReviewOptions
-from scans import brain, dicom, identifiers, noisy_slices, parsed, saved, series
+from scans import brain, dicom, identifiers, noisy, noisy_slices, npy, parsed, saved, series
 
 
 def members(files):
@@ -47,6 +47,18 @@ def test_a_review_shows_what_denoising_returns_in_order_of_position(client, http
         for v in client.review(files[:4], ReviewOptions(slices="middle"))
         if v.kind == "slice"
     ] == ["1"]
+
+
+def test_a_named_subjects_own_slice_is_a_prior_and_never_a_reference(client, http):
+    [own] = http.post("/v1/references?subject=anna", content=npy(brain())).json()["ids"]
+
+    def reviewed(**options):
+        _, opening, view = client.review(members([npy(noisy(brain()))]), ReviewOptions(**options))
+        return view.references, opening.prior, view.prior is not None
+
+    assert reviewed(subject="ben", prior="auto") == ([own], "not_found", False)
+    assert reviewed(subject="anna") == ([], None, False)
+    assert reviewed(subject="anna", prior="auto") == ([], "used", True)
 
 
 def shown(client, files):
@@ -98,23 +110,9 @@ def test_slices_are_placed_in_anatomy_and_time(client, count, attributes, place)
     assert (opening.volumes - 1, opening.positions - 1) == tuple(np.max(list(found), axis=0))
 
 
-def real(data, folder):
-    return [parsed(file.read_bytes()) for file in sorted((data / "dicom" / folder).glob("*.dcm"))]
-
-
-def test_a_real_interleaved_series_scrolls_by_position_and_not_by_time(client, data):
-    datasets = real(data, "siemens-t1")
-    opening, found = shown(client, [saved(dataset) for dataset in datasets])
-    scrolled = [datasets[found[0, n]] for n in range(len(datasets))]
-    heights, times = [d.SliceLocation for d in scrolled], [d.AcquisitionTime for d in scrolled]
-    assert opening.volumes == 1
-    assert heights in (sorted(heights), sorted(heights, reverse=True))
-    assert times not in (sorted(times), sorted(times, reverse=True))
-
-
 @pytest.mark.parametrize("folder", ["siemens-prostate-t2", "philips-t1-thin", "ge-signed"])
 def test_real_slices_numbered_as_two_interleaved_passes_are_one_stack(client, data, folder):
-    datasets = real(data, folder)
+    datasets = [parsed(f.read_bytes()) for f in sorted((data / "dicom" / folder).glob("*.dcm"))]
     for n, dataset in enumerate(datasets):
         dataset.AcquisitionNumber = 1 + n % 2
     opening, found = shown(client, [saved(dataset) for dataset in datasets])

@@ -73,6 +73,12 @@ class Chromium(Steps, webdriver.Chrome):
         options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
         super().__init__(options, webdriver.ChromeService(program("chromedriver")))
 
+    def drop(self, *paths):
+        data = {"items": [], "files": [*map(str, paths)], "dragOperationsMask": 1}
+        for step in ("dragEnter", "dragOver", "drop"):
+            event = {"type": step, "x": 300, "y": 300, "data": data}
+            self.execute_cdp_cmd("Input.dispatchDragEvent", event)
+
     def faults(self):
         return [line for line in self.get_log("browser") if line["source"] != "network"]
 

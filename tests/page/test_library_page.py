@@ -7,11 +7,14 @@ from selenium.webdriver import Keys
 from scans import brain, dicom, npy, write, zipped
 from servers import KEY
 
-HOLD_UPLOADS = """const plain = window.fetch;
-    const gate = new Promise((open) => (window.release = open));
+# As with a large volume, of which the service has stored a part when the user stops it.
+WITHHOLD_THE_SECOND_ANSWER = """const plain = window.fetch;
+    let uploads = 0;
     window.fetch = async (address, how) => {
-        if (how.method === "POST") await ((window.held = true), gate);
-        return plain(address, how);
+        const answer = await plain(address, how);
+        if (how.method !== "POST" || ++uploads !== 2) return answer;
+        window.held = true;
+        return new Promise((_, fail) => (how.signal.onabort = () => fail(how.signal.reason)));
     };"""
 
 
@@ -83,16 +86,15 @@ def test_files_go_under_the_right_subjects_which_are_found_and_removed(library, 
 def test_a_stopped_add_and_the_one_behind_it_are_both_accounted_for(library, http, tmp_path):
     write(tmp_path, {"many.zip": zipped([clean(n, "A") for n in range(40)])})
     write(tmp_path, {"one.dcm": clean(50, "B")})
-    library.execute_script(HOLD_UPLOADS)
+    library.execute_script(WITHHOLD_THE_SECOND_ANSWER)
     library.choose(tmp_path / "many.zip")
     library.until(lambda: library.execute_script("return window.held"))
     library.choose(tmp_path / "one.dcm")
     library.reads("#progress", "one.dcm: waiting")
     library.one("#progress button").click()
-    library.execute_script("release()")
     library.reads("#news", "one.dcm: 1 slice added")
-    library.reads("#news", "many.zip: Stopped after 16 of 40 files. 16 slices added.")
-    assert counts(http) == [16, 1]
+    library.reads("#news", "many.zip: Stopped with 16 of 40 files finished. 32 slices added.")
+    assert counts(http) == [32, 1]
 
 
 def test_two_folders_of_one_name_are_refused_however_far_apart(library, http, tmp_path):
@@ -101,6 +103,18 @@ def test_two_folders_of_one_name_are_refused_however_far_apart(library, http, tm
     library.choose(tmp_path / "all.zip")
     library.reads("#errors", "may be different subjects")
     assert counts(http) == []
+
+
+def test_dropped_anat_folders_are_never_taken_for_subjects(library, http, tmp_path):
+    names = ["anna", "ben"]
+    write(tmp_path, {f"{name}/anat/t2.npy": npy(brain(70 + n)) for n, name in enumerate(names)})
+    library.drop(*(tmp_path / name / "anat" for name in names))
+    library.reads("#errors", "may be different subjects")
+    library.drop(tmp_path / "anna/anat")
+    library.reads("#news", "0 slices added; 1 left out: no PatientID or folder names the subject")
+    library.drop(*(tmp_path / name for name in names))
+    library.reads("#library-count", "2 references of 2 subjects")
+    assert [counts(http, subject=name) for name in names] == [[1], [1]]
 
 
 def test_pages_keep_their_place_when_another_program_removes(page, http):

@@ -17,6 +17,7 @@ from scans import (
     dicom,
     noisy,
     noisy_slices,
+    npy,
     parsed,
     png,
     series,
@@ -132,11 +133,7 @@ def test_the_wheel_turns_slices_and_a_drag_windows_or_divides(page, tmp_path):
 def test_a_dropped_file_that_is_passed_over_can_be_forced(page, client, tmp_path):
     lossy = dicom(LossyImageCompression="01")
     write(tmp_path, {"1.2.3.dcm": lossy})
-    drop = {"items": [], "files": [str(tmp_path / "1.2.3.dcm")], "dragOperationsMask": 1}
-    for step in ("dragEnter", "dragOver", "drop"):
-        page.execute_cdp_cmd(
-            "Input.dispatchDragEvent", {"type": step, "x": 300, "y": 300, "data": drop}
-        )
+    page.drop(tmp_path / "1.2.3.dcm")
     page.reads("#skipped", "Lossy compression")
     page.reads("#skipped", "1.2.3.dcm")
     page.one("#force").click()
@@ -147,6 +144,37 @@ def test_a_dropped_file_that_is_passed_over_can_be_forced(page, client, tmp_path
         page.downloaded("1.2.3-denoised-100.dcm")
         == client.denoise(lossy, Options(force=True)).content
     )
+
+
+def test_only_files_that_need_a_look_are_listed_and_only_images_are_offered(page, tmp_path):
+    first, second = noisy_slices(2, (48, 40))
+    nifti = nibabel.Nifti1Image(first.T[..., None], np.eye(4)).to_bytes()
+    files = {"a.nii": nifti, "a.json": b"{}", "b_adc.npy": npy(second), "c.nii": nifti[:500]}
+    write(tmp_path, files)
+    reviewed(page, *(tmp_path / name for name in files))
+    page.one("#skipped-count").click()
+    assert [item.text for item in page.all("#skipped-list ul li")] == ["b_adc.npy", "c.nii"]
+    offered = [option.get_property("text") for option in page.all("#prior-choice optgroup *")]
+    assert offered == ["a.nii", "b_adc.npy"]
+    page.reads("#force", "denoise 1 file anyway")
+    page.one("#force").click()
+    page.reads("#series", "Single images (2 files)")
+
+
+@in_both
+def test_a_real_interleaved_series_scrolls_by_position(page, data):
+    headers = {f: parsed(f.read_bytes()) for f in (data / "dicom/siemens-t1").glob("*.dcm")}
+    reviewed(page, *headers)
+    page.one("#stage").send_keys(Keys.PAGE_UP)
+    scrolled = []
+    for n in range(len(headers)):
+        page.reads("#slice-value", f"{n + 1} / {len(headers)}")
+        scrolled += [h for f, h in headers.items() if f.name == page.text("#file-name")]
+        page.press(Keys.DOWN)
+    by_height = sorted(headers.values(), key=lambda header: header.SliceLocation)
+    by_time = sorted(headers.values(), key=lambda header: header.AcquisitionTime)
+    assert scrolled in (by_height, by_height[::-1])
+    assert scrolled not in (by_time, by_time[::-1])
 
 
 def test_fingers_turn_the_slices_and_volumes_of_a_4d_series_on_a_telephone(page, tmp_path):
@@ -212,14 +240,14 @@ def test_a_review_past_the_pages_limit_says_so(page, tmp_path):
 
 def test_another_series_of_the_exam_can_be_the_guide(page, tmp_path):
     exam = one_study()
-    for seed, name in enumerate(["T2", "PD"]):
-        [file] = series(noisy_slices(1, (48, 40), seed), SeriesDescription=name, **exam)
+    for seed, name in enumerate(["a", "b"]):
+        [file] = series(noisy_slices(1, (48, 40), seed), SeriesDescription="T2", **exam)
         write(tmp_path, {f"{name}.dcm": file})
     reviewed(page, *tmp_path.glob("*.dcm"))
     page.reads("#drew-on", "This slice alone")
-    page.menu("#guide-choice").select_by_visible_text("PD")
+    page.menu("#guide-choice").select_by_visible_text("T2")
     page.reads("#drew-on", "A guide")
-    assert [option.text for option in page.menu("#series").options] == ["T2 (1 slice)"]
+    assert [option.text for option in page.menu("#series").options] == ["T2 · b.dcm (1 slice)"]
 
 
 def test_one_of_two_zips_is_the_prior_until_other_files_come(page, tmp_path):

@@ -1,14 +1,15 @@
-// Adds files to the library. They go a few at a time, so that a stop comes soon and the count is exact.
+// Adds files to the library. They go a few at a time, so that progress shows and no upload is too large.
 
 import { json } from "./api.js";
 import { isTar, unpacked, zipped } from "./archives.js";
 import { titleOf } from "./files.js";
 import { list } from "./library.js";
-import { $, attempt, counted, tell, withProgress } from "./status.js";
+import { $, attempt, counted, Problem, tell, withProgress } from "./status.js";
 
 const [FILES_AT_ONCE, BYTES_AT_ONCE] = [16, 4 << 20];
-const PATIENCE = 5000; // Milliseconds that a stop waits for the answer about the files under way.
+const SETTLING = 1000; // Milliseconds for the service to store the slices that it was storing at a stop.
 const WITHOUT_PATIENT = /\.(nii|img|png|npy)(\.gz)?$/i;
+const BIDS_SUBJECT = /(^|\/)sub-/;
 const REASONS = { no_subject: "no PatientID or folder names the subject, so type a name above and add again" };
 
 let queue = Promise.resolve();
@@ -33,27 +34,40 @@ async function send(files, query, progress, stop) {
   const title = titleOf(files) + (query.subject ? `, as ${query.subject}` : "");
   const members = await unpacked(files);
   const total = { new: 0, known: 0, leftOut: {} };
-  const cutter = new AbortController();
-  stop.addEventListener("abort", () => setTimeout(() => cutter.abort(), PATIENCE));
+  const before = await librarySize();
   let [done, underWay] = [0, false];
   try {
     const all = [...batches(members)];
+    if (!query.subject) refuseNamesakes(members);
     if (all.length > 1 && !query.subject) await checkNames(members, stop);
     for (const batch of all) {
       if (stop.aborted) break;
       progress(`${title}: adding`, done, done && members.length);
       const body = isTar(batch[0]) ? await batch[0].read() : await zipped(batch);
       underWay = true;
-      count(total, await json("POST", "v1/references", query, { body, signal: cutter.signal }));
+      count(total, await json("POST", "v1/references", query, { body, signal: stop }));
       [done, underWay] = [done + batch.length, false];
     }
   } catch (error) {
     if (error.name !== "AbortError") throw error;
+    if (underWay) {
+      // A request that is broken off has no answer, and may have stored half of a volume.
+      await new Promise((resolve) => setTimeout(resolve, SETTLING));
+      total.new = Math.max(total.new, (await librarySize()) - before);
+    }
   } finally {
-    const ending = done < members.length ? `Stopped after ${done} of ${counted(members.length, "file")}. ` : "";
-    const doubt = ending && underWay && cutter.signal.aborted ? ` Some slices from ${members[done].path} on may have been added too.` : "";
-    if (done || stop.aborted) tell(`${title}: ${ending}${summary(total)}.${doubt}`);
+    const ending = done < members.length ? `Stopped with ${done} of ${counted(members.length, "file")} finished. ` : "";
+    if (done || stop.aborted) tell(`${title}: ${ending}${summary(total)}.`);
     await list();
+  }
+}
+
+const librarySize = async () => (await json("GET", "v1/references", { limit: 0 })).total;
+
+/** A browser hides the folders above what is dropped, so the service cannot tell these apart. */
+function refuseNamesakes(members) {
+  if (members.some(({ namesake, path }) => namesake && WITHOUT_PATIENT.test(path) && !BIDS_SUBJECT.test(path))) {
+    throw new Problem("Two of these have the same name, and may be different subjects. Drop the patients' own folders, or add each under a name.");
   }
 }
 

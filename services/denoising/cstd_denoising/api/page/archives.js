@@ -11,12 +11,13 @@ configure({ useWebWorkers: false }); // They would be made from blobs, which the
 
 export const isTar = ({ path }) => /\.(tar|tar\.gz|tgz)$/i.test(path);
 
-/** Each file as { path, size, read }. A zip counts as a folder of its name, and is unpacked as it is read. */
+/** Each file as { path, size, read, namesake }. A zip counts as a folder of its name, and is unpacked as it is read. */
 export async function unpacked(files) {
   if (!files.length) throw new Problem("That holds no files. Choose a folder with images in it.");
   const members = [];
-  for (const { file, path } of files) {
-    members.push(ZIP.test(path) ? await inZip(file, path) : { path, size: file.size, read: () => file });
+  for (const { file, path, namesake } of files) {
+    const inside = ZIP.test(path) ? await inZip(file, path) : [{ path, size: file.size, read: () => file }];
+    members.push(inside.map((member) => ({ ...member, namesake })));
   }
   return members.flat().sort((a, b) => naturally(a.path, b.path));
 }

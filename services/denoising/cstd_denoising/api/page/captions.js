@@ -9,7 +9,7 @@ const NO_REFERENCE = {
   off: "None was looked for.",
   used: "None was found for this slice.",
 };
-const DREW_ON = { neighbours: "Adjacent slices", guide: "A guide", volumes: "Other volumes" };
+const DREW_ON = { neighbours: "Adjacent slices", guide: "A guide", prior: "A prior exam", volumes: "Other volumes" };
 const PRIOR = {
   used: "The prior was used.",
   not_found: "No prior was found that this series can use, so it went without.",
@@ -42,16 +42,16 @@ export function describe(slice) {
   });
 }
 
-/** A prior or a reference that was offered counts only if it matched. */
+/** A reference that was retrieved counts only if it matched. */
 function drewOn({ drew_on, prior, attention }) {
-  const matched = prior ? "A prior exam" : attention && "A reference";
-  return [...drew_on.map((kind) => DREW_ON[kind]), matched].filter(Boolean).join("\n") || "This slice alone";
+  const reference = attention && !prior ? ["A reference"] : [];
+  return [...drew_on.map((kind) => DREW_ON[kind]), ...reference].join("\n") || "This slice alone";
 }
 
-function whyNoAttention({ references, drew_on, series }) {
+function whyNoAttention({ references, series }) {
   if (references.length) return "The reference did not match, and was not used. That is usual for another subject's slice.";
-  const hadPrior = drew_on.includes("prior") || series.prior === "not_matched";
-  return hadPrior ? "The prior did not match, and was not used." : "There was no reference or prior to match.";
+  const hadPrior = ["used", "not_matched"].includes(series.prior);
+  return hadPrior ? "The prior does not match this slice." : "There was no reference or prior to match.";
 }
 
 const CAPTIONS = {

@@ -1,4 +1,4 @@
-// What the user chose or dropped: a list of { file, path }.
+// What the user chose or dropped: a list of { file, path, namesake }.
 
 import { counted } from "./status.js";
 
@@ -16,11 +16,16 @@ export const titleOf = (files) => nameOf(files) ?? counted(files.length, "file")
 
 export const picked = (input) => [...input.files].map((file) => ({ file, path: file.webkitRelativePath || file.name }));
 
+/** `namesake` marks the files of a dropped thing whose name another one has too. */
 export async function dropped(transfer) {
   const items = [...transfer.items].filter((item) => item.kind === "file");
-  const found = items.map((item) => {
+  const names = items.map((item) => item.getAsFile().name);
+  const found = items.map(async (item, n) => {
     const entry = item.webkitGetAsEntry();
-    return entry ? filesUnder(entry) : [{ file: item.getAsFile(), path: item.getAsFile().name }];
+    const plain = names[n].replace(/ \(\d+\)(?=\.|$)/, ""); // Chromium calls the second anat "anat (1)".
+    const namesake = names.some((other, m) => m !== n && other === plain);
+    const files = entry ? await filesUnder(entry) : [{ file: item.getAsFile(), path: names[n] }];
+    return files.map((one) => ({ ...one, namesake }));
   });
   return (await Promise.all(found)).flat();
 }

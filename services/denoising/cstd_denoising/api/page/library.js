@@ -29,7 +29,11 @@ function row(subject) {
   const item = fromTemplate("subject-row");
   const [label, button] = item.querySelectorAll("button");
   label.textContent = label.value = subject.label;
-  label.onclick = () => attempt(() => choose(subject));
+  label.onclick = async () => {
+    await attempt(() => choose(subject));
+    // On a narrow screen the pictures are below the list.
+    $("references").firstElementChild?.scrollIntoView({ block: "nearest" });
+  };
   item.cells[1].textContent = subject.references.toLocaleString("en");
   item.cells[2].textContent = subject.added.slice(0, 10);
   button.setAttribute("aria-label", `Remove subject ${subject.label}`);

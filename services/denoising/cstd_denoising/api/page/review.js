@@ -11,11 +11,11 @@ import * as viewer from "./viewer.js";
 const MOST_PIXELS = 1 << 28; // A gibibyte in the browser.
 const SUFFIX = /(\.nii|\.tar)?\.[a-z]\w*$/i;
 
-let upload; // The files on the screen, with their body once it is made, and whether they are forced.
+let upload; // The files on the screen, whether they are forced, their series' labels, and their body once it is made.
 let [reviewing, downloading] = [new AbortController(), new AbortController()];
 
 export function review(files) {
-  upload = { files, name: nameOf(files), force: false };
+  upload = { files, name: nameOf(files), force: false, labels: new Map() };
   options.reset();
   viewer.reset();
   return start();
@@ -56,27 +56,40 @@ async function bodyOf(files, progress, signal) {
   });
 }
 
+/** The service calls a file that comes alone "file". */
+const named = (name) => (name === "file" && upload.name) || name;
+
+/** Two series can have one description, so the folder or else the first file tells them apart. */
+function labelOf({ name, label }, file) {
+  if (label === file) return named(file);
+  if (!upload.labels.has(name)) {
+    const short = folderOf(file) ? `${label} · ${folderOf(file)}` : label;
+    upload.labels.set(name, [...upload.labels.values()].includes(short) ? `${label} · ${file}` : short);
+  }
+  return upload.labels.get(name);
+}
+
 async function show(views, tally, progress, signal) {
-  const named = (name) => (name === "file" && upload.name) || name;
-  let contents, series, lacking;
+  let firstFiles, openedBy, series, lacking;
   for await (const view of views) {
     signal.throwIfAborted();
     if (view.kind === "start") {
-      contents = new Map(view.contents.map((one) => [one.name, one]));
+      firstFiles = new Map(view.contents.map(({ name, file }) => [name, file]));
+      openedBy = new Map(view.contents.map(({ name, file }) => [file, name]));
       tally.files = view.contents.reduce((sum, { files }) => sum + files, 0);
-      if (view.series > 1) for (const { name, file } of view.contents) options.offer(name, file);
+      for (const [name, file] of firstFiles) options.offer(name, upload.labels.get(name) ?? file);
       $("model").textContent = `Model ${view.model}`;
     } else if (view.kind === "skipped") {
       skipped.add(named(view.entry.name), view.entry);
-      if (view.entry.code === "unsupported_format") options.withdraw(view.entry.name);
+      // A series whose other files can be read is offered again when they come.
+      if (!skipped.isForceable(view.entry)) options.withdraw(openedBy.get(view.entry.name));
       tally.filesDone++;
     } else if (view.kind === "series") {
       [series, lacking] = [view, view.slices];
       tally.promised += view.slices;
-      const file = contents.get(view.name)?.file ?? view.name;
-      // Two exams of one patient have series of one description, so the folder tells them apart.
-      const label = view.label === file || !folderOf(file) ? named(view.label) : `${view.label} · ${folderOf(file)}`;
-      options.relabel(view.name, label);
+      const file = firstFiles.get(view.name);
+      const label = labelOf(view, file);
+      options.offer(view.name, label);
       viewer.addSeries({ ...view, label }, view.slices === 1 && view.name === file ? folderOf(file) : null);
     } else {
       if ((tally.pixels += view.source.rows * view.source.columns * (view.prior ? 1.5 : 1)) > MOST_PIXELS) {
