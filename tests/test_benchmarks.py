@@ -20,7 +20,7 @@ from cstd_shared.errors import Unavailable
 from scans import brain, dicom, scan_of, write
 from servers import program
 
-TINY = Scans(shrink=4)
+TINY = Scans(shrink=8)
 
 
 def test_each_figure_is_set_against_its_peer(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import gzip
 import json
+import shutil
 import subprocess
 
 import nibabel
@@ -33,6 +34,7 @@ DENOISED = {
     "sub-02/anat/sub-02_part-mag_T2w.nii.gz": image(),
 }
 UNCHANGED = {
+    ".bidsignore": b"notes.txt\n",
     "README": b"Two simulated heads. " * 10,
     "participants.tsv": b"participant_id\nsub-01\nsub-02\n",
     "sub-01/sub-01_scans.tsv": b"filename\nanat/sub-01_T1w.nii.gz\n",
@@ -83,9 +85,13 @@ def test_a_data_set_becomes_a_valid_derivative(denoiser, client, raw):
     assert description["SourceDatasets"] == [{"DOI": "doi:10.0/x"}]
     assert client.model() in description["GeneratedBy"][0]["Description"]
 
-    command = [program("bids-validator-deno"), out, "--ignoreWarnings"]
-    validated = subprocess.run(command, capture_output=True, text=True)
-    assert validated.returncode == 0, validated.stdout
+    assert len(json.loads(files["code/report.json"])["entries"]) == len(entries)
+
+    shutil.rmtree(raw / "derivatives/other")
+    for arguments in ([out], [raw, "--recursive"]):
+        command = [program("bids-validator-deno"), *arguments, "--ignoreWarnings"]
+        validated = subprocess.run(command, capture_output=True, text=True)
+        assert (validated.returncode, "ERROR" in validated.stdout) == (0, False), validated.stdout
 
 
 def test_a_second_run_does_only_what_is_missing(denoiser, raw, tmp_path):

@@ -44,6 +44,6 @@ def under_overload(bench: Bench) -> Iterator[Figure]:
     yield Figure("Overload: answered 503", refused, "requests")
     yield Figure("Overload: answered otherwise", int(SECONDS / gap) - served - refused, "requests")
     for what, key in (("a 503", ("POST", 503)), ("a probe", ("GET", 200))):
-        yield from spread(f"Overload: {what}", times[key])
+        yield from spread(f"Overload: {what}", times[key]) if times[key] else []
     yield Figure("Overload: memory, first half", max(resident[:half]), "MiB")
     yield Figure("Overload: memory, second half", max(resident[half:]), "MiB")

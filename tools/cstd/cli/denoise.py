@@ -72,6 +72,7 @@ def denoise(
         from cstd.private import in_process
         from cstd_denoising.formats.containers import with_distinct_names
         from cstd_denoising.options import Options
+    from cstd_denoising.reports import REPORT
 
     options = Options(
         strength=strength,
@@ -110,8 +111,11 @@ def denoise(
             report = denoise_file(client, members, output, job)
         else:
             client = stack.enter_context(connect(url, data_dir))
-            run = bids.denoise_dataset if is_bids and not noise_map else denoise_export
-            batch = Batch(client, source, output, job)
+            derivative = is_bids and not noise_map
+            run = bids.denoise_dataset if derivative else denoise_export
+            batch = Batch(
+                client, source, output, job, bids.REPORT_IN_CODE if derivative else REPORT
+            )
             with progress("Denoising", len(members), "file") as advance:
                 report = run(batch, members, advance)
         if preview:
@@ -138,6 +142,8 @@ def _summary(report: "Report") -> str:
             counts["denoised with a prior"] += 1
         elif entry.prior:
             counts[f"denoised without a prior ({entry.prior.replace('_', ' ')})"] += 1
+        elif "volumes" in entry.drew_on:
+            counts[f"denoised as a {entry.series} series"] += 1
         elif entry.references:
             counts["denoised with a reference"] += 1
         else:

@@ -16,7 +16,7 @@ from cstd.export.writing import in_the_way
 from cstd_denoising.formats.codes import FileCode
 from cstd_denoising.formats.containers import Member
 from cstd_denoising.formats.series import Series, group, identify
-from cstd_denoising.reports import REPORT, Entry, Report
+from cstd_denoising.reports import Entry, Report
 from cstd_shared.errors import Conflict, CstdError, InvalidInput
 
 Results = Iterable[tuple[Entry, bytes | None]]
@@ -32,10 +32,12 @@ BAD_NAME = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno
 class Batch:
     """One run from a source into a folder."""
 
-    def __init__(self, client: Client, source: Path, folder: Path, job: Job) -> None:
+    def __init__(self, client: Client, source: Path, folder: Path, job: Job, report: str) -> None:
+        """`report` is the path in the folder that the report gets."""
         self._client, self._source, self._folder, self.job = client, source.resolve(), folder, job
         self.report, self._journal = Report(model=client.model(), entries=[]), Journal(folder)
-        self._journal.check(REPORT)
+        self._report_name = report
+        self._journal.check(report)
         self._helping = [(file.name, _digest(file.read())) for file in job.helping]
 
     def add(self, series: Series, make: Callable[[list[Member]], Results] | None = None) -> None:
@@ -84,7 +86,7 @@ class Batch:
         """The folder's report also keeps the entries of other sources' results that are in it."""
         whole, outputs = self.report.model_copy(), {entry.output for entry in self.report.entries}
         with suppress(OSError, ValidationError):
-            earlier = Report.model_validate_json((self._folder / REPORT).read_bytes())
+            earlier = Report.model_validate_json((self._folder / self._report_name).read_bytes())
             whole.entries = whole.entries + [
                 entry
                 for entry in earlier.entries
@@ -93,7 +95,7 @@ class Batch:
                 and entry.output not in outputs
                 and (self._folder / entry.output).exists()
             ]
-        self._journal.write(REPORT, whole.model_dump_json(indent=1).encode())
+        self._journal.write(self._report_name, whole.model_dump_json(indent=1).encode())
         return self.report
 
     def _written(

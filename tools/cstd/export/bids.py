@@ -20,6 +20,8 @@ from cstd_shared.codes import RequestCode
 from cstd_shared.errors import InvalidInput
 
 DESCRIPTION, IGNORE = "dataset_description.json", ".bidsignore"
+# The validator takes a .json anywhere else for a sidecar, and does not always heed .bidsignore.
+REPORT_IN_CODE = f"code/{REPORT}"
 NOT_THE_DATA = ("derivatives", "sourcedata", "code", REPORT)
 # Not perf: the signal of spin labelling is a difference of 1% between volumes.
 DENOISED = ("anat", "dwi", "func")
@@ -44,9 +46,7 @@ def denoise_dataset(batch: Batch, members: list[Member], advance: Advance) -> Re
         detail = "A guide, a prior or --subject is of one person, and the data set has several."
         raise RequestCode.INVALID_REQUEST.error(detail)
     batch.write_own(DESCRIPTION, _description(files.pop(DESCRIPTION), batch))
-    ignored = files.pop(IGNORE).read() + b"\n" if IGNORE in files else b""
-    batch.write_own(IGNORE, ignored + f"/{REPORT}\n".encode())
-    advance(len(members) - len(files))
+    advance(1)
     for file, companions in with_companions((files | _completed_sidecars(files)).values()).items():
         series = Series(file.name, [file, *companions.values()])
         denoised = _is_image(file.name, DENOISED)
@@ -82,10 +82,11 @@ def _description(source: Member, batch: Batch) -> bytes:
     except InvalidInput as error:
         raise InvalidInput(error.code, f"{DESCRIPTION}: {error}") from None
     options = batch.job.options.model_dump_json(exclude_defaults=True, exclude={"subject"})
+    given = "the default options" if options == "{}" else f"the options {options}"
     ours = {
         "Name": "cstd",
         "Version": version("cstd"),
-        "Description": f"Denoised by the model {batch.report.model}, with the options {options}.",
+        "Description": f"Denoised by the model {batch.report.model}, with {given}.",
     }
     earlier = fields.get("GeneratedBy")
     fields["GeneratedBy"] = [ours, *(earlier if isinstance(earlier, list) else [])]
