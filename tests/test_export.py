@@ -173,6 +173,15 @@ def test_sidecars_follow_their_image(run, tmp_path):
     assert not (tmp_path / "mine.nii").exists()
 
 
+def test_a_sidecar_speaks_for_the_zipped_and_the_unzipped_image(run, tmp_path):
+    images = {"a.nii": nifti(), "a.nii.gz": gzip.compress(nifti())}
+    write(tmp_path / "map", images | {"a.json": b'{"Units": "Hz"}'})
+    write(tmp_path / "scan", images | {"a.json": b"{}"})
+    for folder, outcome in {"map": "derived_map", "scan": "denoised"}.items():
+        found = outcomes(run(folder, f"{folder}-out")[1])
+        assert found == dict.fromkeys(images, outcome) | {"a.json": "sidecar"}
+
+
 def test_a_pair_comes_back_as_a_pair(run, tmp_path):
     (tmp_path / "in").mkdir()
     nibabel.Nifti1Pair(noisy(CLEAN)[..., None], np.eye(4)).to_filename("in/a.img")

@@ -38,12 +38,16 @@ def bids_name(name: str) -> BidsName | None:
 
 
 def with_companions(members: Iterable[Member]) -> dict[Member, dict[str, Member]]:
-    """Each file that stands by itself, with its sidecars or its .hdr by their suffixes."""
+    """Each file that stands by itself, with its sidecars or its .hdr by their suffixes.
+
+    A sidecar goes with both a.nii and a.nii.gz. A .hdr gets a result, and so goes with one.
+    """
     names = {member: split(member.name) for member in members}
     free = {name: member for member, name in reversed(names.items())}
-    found = {
-        member: {s: free.pop((stem, s)) for s in COMPANIONS.get(suffix, ()) if (stem, s) in free}
-        for member, (stem, suffix) in names.items()
-    }
+    found = {}
+    for member, (stem, suffix) in names.items():
+        found[member] = {s: free[stem, s] for s in COMPANIONS.get(suffix, ()) if (stem, s) in free}
+        if ".hdr" in found[member]:
+            del free[stem, ".hdr"]
     taken = {companion for companions in found.values() for companion in companions.values()}
     return {member: companions for member, companions in found.items() if member not in taken}
