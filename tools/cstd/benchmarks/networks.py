@@ -37,7 +37,7 @@ def _ffdnet(side: int, dtype: torch.dtype) -> list[Figure]:
         layers: list[nn.Module] = []
         for inputs, outputs in zip([5] + [64] * 14, [64] * 14 + [4], strict=True):
             layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(inplace=True)]
-        network = nn.Sequential(*layers[:-1]).to(dtype=dtype, memory_format=torch.channels_last)
+        network = nn.Sequential(*layers[:-1]).to(dtype).to(memory_format=torch.channels_last)
 
     @torch.inference_mode()
     def forward(batch: int) -> None:

@@ -114,7 +114,10 @@ def _subject(scans: Scans) -> dict[str, bytes]:
         files[f"{name}.nii.gz"] = gzip.compress(as_stored_nifti(pixels, _cubes(2)), 1)
         files[f"{name}.json"] = json.dumps(sidecar).encode()
     directions = gradient_directions(len(dwi)).T
-    for suffix, table in {"bvec": directions, "bval": 1000 * directions.any(0)[None]}.items():
+    for suffix, table in {
+        "bvec": directions,
+        "bval": 1000 * directions.any(0, keepdims=True),
+    }.items():
         np.savetxt(text := io.BytesIO(), table, "%g")
         files[f"dwi/{{}}_dwi.{suffix}"] = text.getvalue()
     return files

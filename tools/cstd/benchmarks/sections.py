@@ -44,9 +44,11 @@ class Run:
         def served(measure: Callable[[Bench], Iterable[Figure]]) -> Measure:
             return lambda: measure(bench())
 
-        side = SIDE // self.scans.shrink
-        usual = [partial(in_own_process, networks.ffdnet, side), served(denoising.usual_requests)]
-        others = [served(denoising.other_requests), partial(in_own_process, networks.paper, side)]
+        def alone(network: Callable[[int], list[Figure]]) -> Measure:
+            return partial(in_own_process, network, SIDE // self.scans.shrink)
+
+        usual = [alone(networks.ffdnet), served(denoising.usual_requests)]
+        others = [served(denoising.other_requests), alone(networks.paper)]
         one_file = served(commands.without_a_server)
         return {
             "core": [*usual, one_file],
