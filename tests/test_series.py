@@ -12,9 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import Dataset
 from scipy import ndimage
+from typer.testing import CliRunner
 
+from cstd.cli import app
 from cstd.evaluation import series as measures
-from cstd.evaluation.series import ECHO_TIMES, HEAD, foci
+from cstd.evaluation.results import Results
+from cstd.evaluation.series import BODY, ECHO_TIMES, HEAD, foci
 from cstd.simulation.files import STORED_PEAK, as_enhanced, as_mosaics, as_nifti, from_nifti
 from cstd.simulation.scanner import Protocol
 from cstd.simulation.series import Brain, Gradients, scanned
@@ -23,13 +26,15 @@ from cstd_denoising.formats.limits import Limits
 from cstd_denoising.imaging.courses import is_relaxing, looks_like_diffusion, with_courses_kept
 from cstd_denoising.imaging.floor import variance_share, without_floor
 from cstd_denoising.inference.engine import Engine
+from cstd_denoising.inference.slabs import Slab, planned
 from cstd_denoising.metrics import Timing
 from cstd_denoising.network.weights import SHIPPED, load
 from cstd_denoising.options import Options
 from cstd_denoising.pipeline import Pipeline
 from cstd_denoising.references import series as series_module
 from cstd_denoising.references.exams import Study
-from scans import brain, error, identifiers, loaded, npy, parsed, saved, series
+from scans import brain, dicom, error, identifiers, loaded, npy, parsed, saved, series
+from servers import KEY, program
 
 SIGMA = HEAD.sigma
 SHELL = Gradients.shell(21)
@@ -147,12 +152,36 @@ def test_a_spoiled_volume_stays_as_it_is_and_out_of_the_others(mishap):
     assert others < 0.015
 
 
-@pytest.mark.parametrize("count", [3, 4, 7])
-def test_few_volumes_are_no_worse_than_each_alone(count):
-    scan = scanned(head().diffusion(Gradients.shell(count)), HEAD)
-    result, entry = reported(scan.noisy)
-    assert entry.series == "diffusion"
-    assert worth(result, scan) >= worth(denoised(scan.noisy, series="none"), scan)
+@pytest.mark.parametrize(
+    "gradients",
+    [*map(Gradients.shell, (3, 4, 7)), Gradients(np.array([50.0, 400, 800]), np.eye(3))],
+    ids=["3", "4", "7", "three b-values"],
+)
+def test_few_volumes_are_no_worse_than_each_alone(gradients):
+    scan = scanned(head().diffusion(gradients), HEAD)
+    assert worth(denoised(scan.noisy), scan) >= worth(denoised(scan.noisy, series="none"), scan)
+
+
+def test_a_body_protocol_needs_no_header():
+    scan = scanned(head().diffusion(Gradients.clinical(13)), BODY)
+    assert worth(denoised(scan.noisy), scan) > 1.5 * worth(
+        denoised(scan.noisy, series="none"), scan
+    )
+
+
+def plan_of(noisy):
+    [alone] = pipeline().engine.estimate([noisy[1]])
+    return planned(Slab.of(noisy, 0, np.ones(len(noisy), "f4")), alone, None, keep_floor=False)
+
+
+def test_the_only_unweighted_volume_helps_the_others():
+    assert plan_of(scanned(head(1).diffusion(Gradients.shell(13)), HEAD).noisy[:, 0]).together.all()
+
+
+def test_shells_near_the_floor_add_no_components_of_noise():
+    values, directions = Gradients.shell(96)
+    signal = head(1).diffusion(Gradients(values * (1 + 3 * (np.arange(96) % 3 > 0)), directions))
+    assert len(plan_of(scanned(signal, HEAD).noisy[:, 0]).basis) < 20
 
 
 def test_volumes_with_other_averages_get_their_own_noise_level():
@@ -381,6 +410,61 @@ def test_the_brightness_of_the_volumes_tells_their_kind(brightness, kind):
     brightness = np.array(brightness, float)
     assert looks_like_diffusion(brightness) == (kind == "diffusion")
     assert kind == "diffusion" or is_relaxing(brightness) == (kind == "relaxation")
+
+
+def test_a_result_names_the_library_only_where_a_reference_matched(client):
+    source = dicom(scanned(brain(88, (120, 104))[None, None], Protocol(0.1)).noisy[0, 0])
+    named = []
+    for level in (45, 88):
+        reference = dicom(brain(level, (120, 104)), f"OTHER {level}")
+        client.add_references(members([reference]))
+        answer = client.denoise(source)
+        assert answer.references
+        named.append("library references" in parsed(answer.content).DerivationDescription)
+    assert named == [False, True]
+
+
+def scores_of(results, table):
+    rows = results.tables[table].items()
+    return {(row, column): cell[""][0] for row, cells in rows for column, cell in cells.items()}
+
+
+def test_the_measures_show_a_denoiser_that_blurs_over_space_and_volumes(tmp_path):
+    def scores(denoise):
+        results, anatomy = Results(tmp_path), brain(88, (116, 98))[None, 4:68, 6:62]
+        measures.try_findings(results, anatomy, denoise)
+        measures.try_time_series(results, "", scanned(head().resting(8), HEAD).noisy, denoise)
+        return scores_of(results, measures.FINDINGS) | scores_of(results, measures.ACTIVATIONS)
+
+    idle, blurred = scores(np.copy), scores(lambda x: ndimage.uniform_filter(x, (3, 1, 3, 3)))
+    for (row, _), score in idle.items():
+        expected = 0 if "another" in row else 100 if row else 1
+        assert score == pytest.approx(expected, rel=0.15, abs=0.01), row
+    assert all(score < 0.7 for (row, _), score in blurred.items() if not row)
+    assert all(score < 80 for (row, _), score in blurred.items() if "contrast" in row)
+    assert all(score > 10 for (row, _), score in blurred.items() if "another" in row)
+    assert blurred["peak of an enhancing focus", "CSTD"] < 50
+
+
+def test_worth_counts_averages_and_has_dwidenoise_beside_it(tmp_path, monkeypatch):
+    program("dwidenoise")
+    monkeypatch.setattr(measures, "SCORED", 10_000)
+    results, anatomy = Results(tmp_path), np.stack([brain(84 + n)[30:54, 20:44] for n in range(7)])
+    measures.try_diffusion(results, anatomy, {"source": np.copy})
+    for (method, case), score in scores_of(results, measures.WORTH).items():
+        assert score == pytest.approx(1) if method == "source" else score > 1.1, case
+    scans = [scanned(head().diffusion(SHELL), Protocol(0.05, coils=2), seed) for seed in range(4)]
+    assert worth(np.mean([one.noisy for one in scans], 0), scans[0]) == pytest.approx(4, rel=0.03)
+
+
+def test_the_command_paints_activations_into_a_time_series(denoiser, tmp_path):
+    path = tmp_path / "bold.nii"
+    path.write_bytes(as_nifti(scanned(head().resting(24), HEAD).noisy, VOXELS))
+    arguments = ["evaluate", "--time-series", path, "--url", denoiser.url, "-o", tmp_path]
+    run = CliRunner().invoke(app, list(map(str, arguments)), env={"CSTD_API_KEY": KEY})
+    *kept, _, _, noise = map(float, run.stdout.split("| bold.nii |")[1].split("|")[:-1])
+    assert min(kept) > 0.95
+    assert 0.7 < noise < 0.9
 
 
 @given(st.integers(2, 8), st.integers(2, 8), st.integers(0, 15), st.integers(24, 40))

@@ -54,7 +54,11 @@ def try_simulated(results: Results, client: Client) -> None:
     """On seven slices of the demo's template, with voxels of 2 mm."""
     anatomy = template()[LEVEL - 6 : LEVEL + 8 : 2, ::2, ::2]
     denoise = partial(_denoised, client, np.diag([2.0, 2, 2, 1]))
-    kinds = {"CSTD": Options(series="diffusion"), "CSTD, series=none": Options(series="none")}
+    # Averaging leaves the floor, and so does dwidenoise.
+    kinds = {
+        "CSTD": Options(series="diffusion", floor="keep"),
+        "CSTD, series=none": Options(series="none", floor="keep"),
+    }
     try_diffusion(results, anatomy, {n: partial(denoise, options=o) for n, o in kinds.items()})
     try_findings(results, anatomy, denoise)
     rows, columns = (np.s_[side // 2 - 20 : side // 2 + 20] for side in anatomy.shape[1:])

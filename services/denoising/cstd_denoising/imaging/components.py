@@ -18,8 +18,6 @@ STRAY_SIDE = 4  # Pixels that are averaged, which motion outlasts and noise does
 PEERS, PEER_WIDTH = 3, 0.15  # Volumes, and the share by which their brightness differs.
 BAND = 4  # Rows.
 LEAST_COMPONENTS, MOST_COMPONENTS = 3, 48
-ABOVE_AIR = 2.5  # Times the noise. The RMS of one coil's air is 2.2 times its standard deviation.
-POOL = 4  # Pixels a side.
 STANDARD_ERRORS = 5  # By which what is dropped may exceed the noise before it counts as signal.
 LEVEL_TOLERANCE = 1.15
 WINDOW = 17  # Pixels a side, over which a component's power is measured.
@@ -53,11 +51,15 @@ def strays(images: Pixels, inside: Mask) -> Mask:
     """(volumes,): those that are unlike the others.
 
     Each is held to those of its brightness, since b=0 has more noise than a shell near the floor.
+    A bright one without such peers is no stray: it is a b=0, and shows the anatomy best.
     """
     left, brightness = unpredicted(images, inside, STRAY_SIDE), images[:, inside].mean(1)
-    peers = (left[np.abs(brightness - own) <= PEER_WIDTH * abs(own)] for own in brightness)
-    usual = [max(float(np.median(alike)), 1) if len(alike) >= PEERS else 1 for alike in peers]
-    return np.asarray(left > STRAY * np.array(usual))
+    bright = brightness > (1 + 2 * PEER_WIDTH) * np.median(brightness)
+    usual = np.where(bright, np.inf, 1)
+    for n, own in enumerate(brightness):
+        if len(alike := left[np.abs(brightness - own) <= PEER_WIDTH * abs(own)]) >= PEERS:
+            usual[n] = max(np.median(alike), 1)
+    return np.asarray(left > STRAY * usual)
 
 
 def trailing(images: Pixels, inside: Mask) -> Trailing:
@@ -90,10 +92,7 @@ def leading(
     images: Pixels, inside: Mask, spread: Pixels, correlation: tuple[float, float]
 ) -> Pixels:
     """The basis of the components that stand out from noise of this (H, W) standard deviation."""
-    scaled = images / spread
-    tissue = inside & (ndimage.uniform_filter(np.square(scaled).mean(0), 3) > ABOVE_AIR**2)
-    # Pixel by pixel, air would add more noise to the basis than its faint components can bear.
-    samples = np.hstack([scaled[:, tissue], _pooled(scaled, inside & ~tissue)])
+    samples = images[:, inside] / spread[inside]
     variances, basis = _principal(samples)
     # Marchenko and Pastur's bound on the variance that noise alone gives a component.
     bound = (1 + np.sqrt(len(images) * _dependence(correlation) / samples.shape[1])) ** 2
@@ -145,18 +144,6 @@ def _with_power(denoised: Pixels, noisy: Pixels, spread: Pixels) -> Pixels:
         for power in (np.square(denoised / spread), np.square(noisy / spread) - (noisy != 0))
     )
     return np.asarray(denoised * np.sqrt(signal / kept).clip(1, MOST_GAIN))
-
-
-def _pooled(images: Pixels, chosen: Mask) -> Pixels:
-    """(volumes, blocks): each with the power of its pixels' signal, and one pixel's noise."""
-
-    def sums(values: Pixels) -> Pixels:
-        for axis in (-1, -2):
-            values = np.add.reduceat(values, np.arange(0, values.shape[axis], POOL), axis)
-        return values
-
-    counts = sums(chosen.astype(np.float32))
-    return np.asarray(sums(images * chosen)[:, counts > 0] / np.sqrt(counts[counts > 0]))
 
 
 def _principal(samples: Pixels) -> tuple[NDArray[np.float64], Pixels]:

@@ -80,6 +80,14 @@ def measured(images: Pixels, inside: Mask, alone: Estimate, sigma: float | None)
     return SeriesNoise(channel, replace(channel, level=lowered, floor=0))
 
 
+def spreads(images: Pixels, inside: Mask, channel: Estimate) -> Pixels:
+    """(volumes, 1, 1): the noise in each one's tissue over the level. Near the floor it is less."""
+    mean, level = images.mean(0), at_pixels(channel.level, inside.shape)
+    tissue = inside & (mean >= min(mean[inside].mean(), mean[inside].max()))
+    shares = variance_share(images[:, tissue], level[tissue], channel.floor)
+    return np.asarray(np.sqrt(shares.mean(1))[:, None, None])
+
+
 def of_volume(channel: Estimate, gain: float, scale: Scale) -> Estimate:
     """A noisier volume is no evidence of a higher floor."""
     level = channel.level if gain == 1 else channel.level * np.float32(gain)

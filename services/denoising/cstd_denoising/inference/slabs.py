@@ -15,10 +15,17 @@ from cstd_denoising.inference.batches import Neighbour, Task
 from cstd_denoising.inference.checks import checked
 from cstd_denoising.inference.engine import Result
 from cstd_denoising.inference.estimates import Estimate
-from cstd_denoising.inference.series_noise import SeriesNoise, at_pixels, measured, of_volume
+from cstd_denoising.inference.series_noise import (
+    SeriesNoise,
+    at_pixels,
+    measured,
+    of_volume,
+    spreads,
+)
 from cstd_denoising.network.noise import Noise
 
 LEAST_PEAK = 5  # Times the noise. The networks have seen no image that is noisier.
+UNEVEN = 1.1  # Volumes whose noise differs by more would give components of noise alone.
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,8 @@ class Plan:
     """For each volume."""
     together: Mask
     """The volumes that help each other. The rest are denoised alone, and so spread nowhere."""
+    spreads: Pixels
+    """(volumes together, 1, 1): they are divided by it, so that all have the same noise."""
     basis: Pixels
 
 
@@ -63,20 +72,28 @@ def planned(slab: Slab, alone: Estimate, sigma: float | None, keep_floor: bool) 
     together[together] = ~strays(slab.images[together], inside)
     images = slab.images[together]
     noise = measured(images, inside, alone, sigma)
+    each = spreads(images, inside, noise.channel)
+    if each.max() > UNEVEN * each.min():
+        images = images / each
+        evened = measured(images, inside, replace(alone, floor=0), sigma)
+        noise = replace(noise, magnitude=evened.magnitude)
+    else:
+        each = np.ones_like(each)
     spread = at_pixels(noise.magnitude.level, inside.shape)
     channel = replace(noise.channel, floor=0) if keep_floor else noise.channel
     estimates = [
         of_volume(channel, float(gain), Scale(slab.black, peak(image) * float(gain)))
         for image, gain in zip(slab.images, slab.gains.flat, strict=True)
     ]
-    return Plan(noise, estimates, together, leading(images, inside, spread, channel.correlation))
+    basis = leading(images, inside, spread, channel.correlation)
+    return Plan(noise, estimates, together, each, basis)
 
 
 def tasks_of(slab: Slab, plan: Plan, beside: Sequence[tuple[Slab, float] | None]) -> Iterator[Task]:
     """The leading components, then the volumes that go alone. `beside` has their closeness."""
 
     def transformed(images: Pixels) -> Pixels:
-        together, alone = images[plan.together], images[~plan.together]
+        together, alone = images[plan.together] / plan.spreads, images[~plan.together]
         return np.concatenate([projected(together, plan.basis), alone])
 
     around = [(transformed(near[0].images), near[1]) if near else None for near in beside]
@@ -95,8 +112,12 @@ def results_of(slab: Slab, plan: Plan, denoised: Pixels, *, keep_courses: bool) 
     components, alone = np.split(denoised, [len(plan.basis)])
     estimate = np.empty_like(slab.images)
     estimate[~plan.together] = alone
-    estimate[plan.together] = restored(
-        slab.images[plan.together], plan.basis, components, spread, channel.correlation
+    estimate[plan.together] = plan.spreads * restored(
+        slab.images[plan.together] / plan.spreads,
+        plan.basis,
+        components,
+        spread,
+        channel.correlation,
     )
     estimate *= ~slab.cut
     result = with_courses_kept(slab.images, estimate, spread) if keep_courses else estimate
