@@ -27,6 +27,7 @@ from cstd_denoising.imaging.courses import is_relaxing, looks_like_diffusion, wi
 from cstd_denoising.imaging.floor import variance_share, without_floor
 from cstd_denoising.inference.engine import Engine
 from cstd_denoising.inference.slabs import Slab, planned
+from cstd_denoising.inference.workers import BATCH_PIXELS
 from cstd_denoising.metrics import Timing
 from cstd_denoising.network.weights import SHIPPED, load
 from cstd_denoising.options import Options
@@ -164,9 +165,9 @@ def test_few_volumes_are_no_worse_than_each_alone(gradients):
 
 def test_a_body_protocol_needs_no_header():
     scan = scanned(head().diffusion(Gradients.clinical(13)), BODY)
-    assert worth(denoised(scan.noisy), scan) > 1.5 * worth(
-        denoised(scan.noisy, series="none"), scan
-    )
+    result, entry = reported(scan.noisy)
+    assert entry.series == "diffusion"
+    assert worth(result, scan) > 1.5 * worth(denoised(scan.noisy, series="none"), scan)
 
 
 def plan_of(noisy):
@@ -327,11 +328,14 @@ def test_only_the_positions_that_are_selected_are_denoised(monkeypatch):
     assert 2.5 * few < many
 
 
-def test_working_memory_follows_a_slab():
+def test_working_memory_follows_a_slab(monkeypatch):
+    monkeypatch.setitem(BATCH_PIXELS, "cpu", 4 * 32 * 32)
+    small_batches = pipeline.__wrapped__()
+
     def peak(slices):
         noisy = np.tile(diffusion()[0].noisy[:, :, 24:56, 16:48], (1, slices // 3, 1, 1))
         files = members([as_nifti(noisy, np.diag([2.0, 2, 6, 1]))])
-        made = pipeline().denoise_series(files, Study([files], {}, {}), Options(), Timing())
+        made = small_batches.denoise_series(files, Study([files], {}, {}), Options(), Timing())
         tracemalloc.start()
         for _ in made.slices:
             pass
@@ -339,7 +343,7 @@ def test_working_memory_follows_a_slab():
         tracemalloc.stop()
         return most, noisy.nbytes
 
-    (small, little), (large, much) = peak(75), peak(120)
+    (small, little), (large, much) = peak(15), peak(39)
     assert large - small < 0.5 * (much - little)
 
 
@@ -377,6 +381,11 @@ def test_a_fitted_relaxation_time_stays_and_its_map_is_quieter(constant, sigma):
     assert after["white"].std() < 0.95 * before["white"].std()
 
 
+def test_echoes_lose_more_noise_than_a_series_that_could_hold_any_change():
+    scan = scanned(head(1).echoes(ECHO_TIMES), HEAD)
+    assert measures.worth(denoised(scan.noisy), scan, head(1).inside) > 2.5
+
+
 def test_a_header_or_the_option_settles_the_kind():
     faint = scanned(head(1).diffusion(Gradients.shell(9, b=200)), HEAD).noisy
     kinds = [reported(faint, series=asked)[1].series for asked in ("auto", "diffusion")]
@@ -402,6 +411,9 @@ def test_a_header_or_the_option_settles_the_kind():
         ([*[1] * 10, 0.8, 0.5, 0.4, 0.5, 0.6, *[0.7] * 20], "bolus that does not clear"),
         ([4, 4, *[1] * 8, 1.2, 1.5, 1.7, *[1.8] * 20], "perfusion after proton density"),
         ([3, *[1, 0.5, 0.3] * 10], "diffusion"),
+        ([1, *[0.6] * 3, *[0.35] * 3], "diffusion"),
+        ([*[1] * 3, *[1.6] * 3, *[2.4] * 3], "two doses"),
+        (0.96 ** np.arange(32), "relaxation"),
         ([1, 0.65, 0.4], "relaxation"),
         ([0, 0, 0], "blank"),
     ],

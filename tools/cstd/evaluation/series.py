@@ -124,6 +124,8 @@ def try_findings(results: Results, anatomy: Pixels, denoise: Denoiser) -> None:
     course, shown = enhancement(denoise, brain, 20, 0.04)
     add("peak of an enhancing focus", shown.max() / course.max())
     add("its time to peak", shown.argmax() / course.argmax())
+    echoes = scanned(brain.echoes(ECHO_TIMES), HEAD)
+    add("noise left in 8 echoes", worth(denoise(echoes.noisy), echoes, brain.inside) ** -0.5)
     for constant in ("t1", "t2"):
         before, after = relaxation(denoise, brain, constant, HEAD)
         for name in ("grey", "white", "lesion"):

@@ -11,6 +11,7 @@ UNWEIGHTED = 2  # The least that b=0 is brighter than a shell.
 SHELL, SHELL_WIDTH = 5, 0.12  # Volumes, and the share by which their brightness differs.
 RELAXING = 1.25  # The upper quartile of the brightness over the lower.
 FEW = 16  # Volumes. Inversion recovery has no more, and a bolus is followed with more.
+DIRECTIONS = 3  # The fewest that a shell has.
 FOCI = (2, 3)  # Pixels a side.
 HEADROOM = 2.7  # With it, a focus of either size keeps 0.97 even where the estimate has none of it.
 PLAIN = 3.5  # Times the noise. A single pixel that stands out by more is left as it is.
@@ -23,6 +24,21 @@ def brightness_of(images: Pixels) -> Brightness:
 
 
 def looks_like_diffusion(brightness: Brightness) -> bool:
+    return _falls_to_a_shell(brightness) or _has_shells(brightness)
+
+
+def _has_shells(brightness: Brightness) -> bool:
+    """Whether it begins bright, and the darker volumes form two or more tight groups."""
+    if not brightness.max() > UNWEIGHTED * brightness.min() > 0:
+        return False
+    logs = np.log(brightness)
+    levels = np.sort(logs)
+    *shells, brightest = np.split(levels, 1 + np.flatnonzero(np.diff(levels) > 1.5 * SHELL_WIDTH))
+    tight = all(len(shell) >= DIRECTIONS and np.ptp(shell) < SHELL_WIDTH for shell in shells)
+    return len(shells) > 1 and tight and logs[0] in brightest
+
+
+def _falls_to_a_shell(brightness: Brightness) -> bool:
     """Whether a bright volume stands next to a shell of far darker ones that are all alike.
 
     A decay goes on falling, and an enhancement has more bright volumes than dark ones. Spin

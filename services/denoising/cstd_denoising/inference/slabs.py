@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import torch
@@ -24,6 +25,9 @@ from cstd_denoising.inference.series_noise import (
 )
 from cstd_denoising.network.noise import Noise
 
+Keep = Literal["courses", "curves"] | None
+"""What no small focus may lose: any change over the volumes, or that of a relaxation curve."""
+CURVE = 3  # The components that hold a curve's height and its time constant.
 LEAST_PEAK = 5  # Times the noise. The networks have seen no image that is noisier.
 UNEVEN = 1.1  # Volumes whose noise differs by more would give components of noise alone.
 
@@ -91,13 +95,8 @@ def planned(slab: Slab, alone: Estimate, sigma: float | None, keep_floor: bool) 
 
 def tasks_of(slab: Slab, plan: Plan, beside: Sequence[tuple[Slab, float] | None]) -> Iterator[Task]:
     """The leading components, then the volumes that go alone. `beside` has their closeness."""
-
-    def transformed(images: Pixels) -> Pixels:
-        together, alone = images[plan.together] / plan.spreads, images[~plan.together]
-        return np.concatenate([projected(together, plan.basis), alone])
-
-    around = [(transformed(near[0].images), near[1]) if near else None for near in beside]
-    for n, image in enumerate(transformed(slab.images)):
+    around = [(_transformed(near[0].images, plan), near[1]) if near else None for near in beside]
+    for n, image in enumerate(_transformed(slab.images, plan)):
         is_component = n < len(plan.basis)
         noise = plan.noise.magnitude if is_component else replace(plan.noise.channel, floor=0)
         noise = replace(noise, scale=Scale(0, max(peak(image), LEAST_PEAK * noise.sigma)))
@@ -105,10 +104,14 @@ def tasks_of(slab: Slab, plan: Plan, beside: Sequence[tuple[Slab, float] | None]
         yield Task(image, noise, neighbours=neighbours)
 
 
-def results_of(slab: Slab, plan: Plan, denoised: Pixels, *, keep_courses: bool) -> list[Result]:
+def results_of(slab: Slab, plan: Plan, denoised: Pixels, keep: Keep) -> list[Result]:
     """Each volume's slice, from the results of `tasks_of`."""
     channel, shape = plan.noise.channel, slab.images.shape[1:]
     level, spread = (at_pixels(e.level, shape) for e in (channel, plan.noise.magnitude))
+    if keep == "curves":
+        kept = np.r_[: min(CURVE, len(plan.basis)), len(plan.basis) : len(denoised)]
+        noisy = _transformed(slab.images, plan)[kept]
+        denoised[kept] = with_courses_kept(noisy, denoised[kept], spread)
     components, alone = np.split(denoised, [len(plan.basis)])
     estimate = np.empty_like(slab.images)
     estimate[~plan.together] = alone
@@ -120,10 +123,15 @@ def results_of(slab: Slab, plan: Plan, denoised: Pixels, *, keep_courses: bool) 
         channel.correlation,
     )
     estimate *= ~slab.cut
-    result = with_courses_kept(slab.images, estimate, spread) if keep_courses else estimate
+    result = with_courses_kept(slab.images, estimate, spread) if keep == "courses" else estimate
     for n, volume in enumerate(plan.estimates):
         result[n] += without_floor(estimate[n], level, volume.floor) - estimate[n]
     return _checked(slab, plan.estimates, result * slab.gains, level * slab.gains)
+
+
+def _transformed(images: Pixels, plan: Plan) -> Pixels:
+    together, alone = images[plan.together] / plan.spreads, images[~plan.together]
+    return np.concatenate([projected(together, plan.basis), alone])
 
 
 def _checked(slab: Slab, estimates: list[Estimate], result: Pixels, level: Pixels) -> list[Result]:

@@ -16,7 +16,7 @@ from cstd_denoising.inference.batches import Task
 from cstd_denoising.inference.engine import Engine, Result
 from cstd_denoising.inference.estimates import Estimate
 from cstd_denoising.inference.series_noise import gains
-from cstd_denoising.inference.slabs import Plan, Slab, planned, results_of, tasks_of
+from cstd_denoising.inference.slabs import Keep, Plan, Slab, planned, results_of, tasks_of
 from cstd_denoising.options import Options
 from cstd_denoising.references.sources import DrewOn, FrameTask
 from cstd_denoising.references.volumes import Position, Volumes, find_volumes
@@ -31,7 +31,7 @@ class Traits(NamedTuple):
     """What holds for all positions of a series."""
 
     kind: SeriesKind
-    keep_courses: bool
+    keep: Keep
     black: float
     gains: Pixels
     alone: list[Estimate]
@@ -61,7 +61,7 @@ class Series:
         for volumes in sorted(found, key=lambda volumes: -volumes.size):
             traits, count = self._traits(volumes), len(volumes.positions[0])
             self.kind = self.kind or traits.kind
-            if count < LEAST_VOLUMES and not traits.keep_courses:
+            if count < LEAST_VOLUMES and traits.keep != "courses":
                 continue
             for part in np.array_split(range(count), -(-count // MOST_VOLUMES)):
                 some = slice(part[0], part[-1] + 1)
@@ -103,7 +103,7 @@ class Series:
             if plan and denoise:
                 count = len(plan.basis) + np.count_nonzero(~plan.together)
                 images = np.stack(list(islice(denoised, count)))
-                results = results_of(slab, plan, images, keep_courses=job.traits.keep_courses)
+                results = results_of(slab, plan, images, job.traits.keep)
             beside = [self._jobs[near.frame].frames for near in self._beside(job) if near]
             for n, estimate in enumerate(_estimates(job, plan)):
                 drew_on: DrewOn = {"neighbours": [near[n] for near in beside]} if beside else {}
@@ -125,12 +125,14 @@ class Series:
             declared = any(frame.scan.is_diffusion for frame in positions[0])
             shown = not volumes.are_echoes and looks_like_diffusion(brightness)
             kind = "diffusion" if declared or shown else "time"
-        keep_courses = kind == "time" and not (volumes.are_echoes or is_relaxing(brightness))
+        keep: Keep = None
+        if kind == "time":
+            keep = "curves" if volumes.are_echoes or is_relaxing(brightness) else "courses"
         levels = np.ones(len(brightness), np.float32)
-        if self._options.sigma is None and not keep_courses:
+        if self._options.sigma is None and keep != "courses":
             middle = _pixels(positions[len(positions) // 2])
             levels = gains(middle, lambda image: self._engine.estimate([image])[0].sigma)
-        return Traits(kind, keep_courses, black, levels, alone)
+        return Traits(kind, keep, black, levels, alone)
 
     def _slab(self, first: Frame) -> Slab:
         frames, traits, volumes, _ = self._jobs[first]
