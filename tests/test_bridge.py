@@ -447,3 +447,9 @@ def test_an_empty_pattern_in_a_rule_counts_as_left_out(tmp_path):
 def test_a_fault_in_a_rule_is_named_with_its_place(tmp_path, line):
     with pytest.raises(InvalidInput, match=f"rule 2: {line.split()[0]}"):
         rules(tmp_path, f"[[rule]]\n[[rule]]\n{line}")
+
+
+@pytest.mark.parametrize("text", ["", "[rule]", "[[rules]]", "strength = 0.5\n[[rule]]"])
+def test_rules_that_lack_their_heading_are_told_so(tmp_path, text):
+    with pytest.raises(InvalidInput, match=r"under a line \[\[rule\]\]"):
+        rules(tmp_path, text)

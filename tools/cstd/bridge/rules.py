@@ -85,6 +85,9 @@ class Rules(BaseModel):
             raise InvalidInput("bad_rules", f"{path} is not TOML in UTF-8: {error}") from error
         except ValidationError as error:
             first = error.errors()[0]
+            if len(first["loc"]) == 1:
+                detail = f"{path} must hold one rule or more, each under a line [[rule]]."
+                raise InvalidInput("bad_rules", detail) from error
             where = "".join(f", rule {n + 1}" for n in first["loc"] if isinstance(n, int))
             raise InvalidInput("bad_rules", f"{path}{where}: {describe([first])}") from error
 
