@@ -107,6 +107,7 @@ class Orthanc(Server):
             "CSTD_API_KEY": KEY,
             "CSTD_STABLE_SECONDS": 1,
             "CSTD_FORWARD_PORT": forward_port,
+            "TCP_NODELAY": 1,  # As its image sets.
         }
         configuration = ROOT / "deploy/orthanc/orthanc.json"
         super().__init__([isolated_program("Orthanc"), configuration], port, environment)

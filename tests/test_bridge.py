@@ -395,8 +395,8 @@ def test_each_image_arrives_once_when_a_part_is_killed_midway(site, door, part):
     study, files = exam(60, (32, 32), seed=1000 * len(part))
     cache = redis.from_url(site.redis.url)
     cache.flushall()
+    door.orthanc.upload(files)
     with door.process() as bridge:
-        door.orthanc.upload(files)
         if part in ("bridge", "orthanc"):
             wait_for(lambda: len(door.orthanc.counts(study)) == 2)
         else:
@@ -412,7 +412,10 @@ def test_each_image_arrives_once_when_a_part_is_killed_midway(site, door, part):
     results = door.results(study)
     assert door.orthanc.counts(study) == [("T2", 60), ("T2 CSTD", 60)]
     assert sorted(result.InstanceNumber for result in results) == list(range(1, 61))
-    assert all("library references" in result.DerivationDescription for result in results)
+    # A result that was made without the library would be in another series.
+    with_library = door.client.denoise(files[0])
+    assert with_library.references
+    assert results[0].SeriesInstanceUID == series_uid([with_library.content])
     # Orthanc may have been killed in a C-STORE, which is then sent again.
     assert sorted(set(door.forwarded()) if part == "orthanc" else door.forwarded()) == uids(results)
 
