@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cstd.evaluation import aligned, demo, safety
+from cstd.evaluation import aligned, demo, references, safety
 from cstd.evaluation.cases import Slice, parse_noise, slices_of
 from cstd.evaluation.methods import Network
 from cstd.evaluation.metrics import over_subjects, psnr
@@ -80,20 +80,17 @@ def test_psnr_holds(network, slices, noise, least):
     assert np.mean([psnr(network(c.noisy), c.truth, c.head) for c in cases]) > least
 
 
-def test_a_retrieved_reference_improves_the_result(data, network, slices):
-    library = MemoryLibrary(
-        stacks(data, "ixi/train/IXI[01]*/T2_1.png"), Embedder(pretrained(RESNET50), choose_device())
+def test_a_twin_helps_and_no_other_reference_does_harm(data, network, slices, tmp_path):
+    embedder, results = Embedder(pretrained(RESNET50), choose_device()), Results(tmp_path)
+    same, wrong = (
+        MemoryLibrary(stacks(data, f"ixi/train/IXI0[12]*/{contrast}_1.png"), embedder)
+        for contrast in ("T2", "T1")
     )
-    cases = [
-        one.scanned(parse_noise(noise))
-        for one in slices
-        for noise in ("gaussian:0.1", "rician:0.1")
-    ]
-    with_one, without = (
-        np.mean([psnr(network.with_library(library)(c), c.truth, c.head) for c in cases])
-        for library in (library, None)
-    )
-    assert with_one > without
+    references.vary_references(results, slices[:5], [network], same, {"wrong contrast": wrong})
+    gains, leaks = means(results, references.GAIN), means(results, references.LEAKS)
+    assert gains.pop(references.TWIN) > 2
+    assert min(gains.values()) > -0.02
+    assert max(leaks.values()) < 2
 
 
 @pytest.mark.parametrize(
