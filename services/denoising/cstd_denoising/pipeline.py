@@ -116,7 +116,7 @@ class Pipeline:
                 one = next(coming)
                 self._write(one, series.noise[one.frame] if as_map else None, arrays)
                 done[one.frame.scan].append(one.provenance)
-            stored, slices = arrays.pop(scan), done.pop(scan)
+            stored, slices = arrays.pop(scan, scan.stored), done.pop(scan)
             entry = series.entry(member, slices)
             if as_map:
                 entry.output = f"{member.name}.noise.npy"
