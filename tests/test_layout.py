@@ -8,6 +8,7 @@ import tomllib
 from importlib.metadata import packages_distributions
 from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import kubernetes_validate
@@ -17,6 +18,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from cstd import extras
+from cstd_denoising import runtime
 from cstd_denoising.settings import Settings
 from cstd_retrieval.settings import Settings as RetrievalSettings
 from cstd_shared.errors import Unavailable
@@ -69,6 +71,21 @@ def test_the_gpu_programs_run_on_a_bare_host(module):
         "skimage",
     }
     assert not loaded_by(module) & foreign
+
+
+@pytest.mark.parametrize("most", [32 << 20, 1 << 40, 0], ids=["glibc 2.34", "later", "refusing"])
+def test_malloc_is_tuned_wholly_or_not_at_all(monkeypatch, most):
+    def mallopt(parameter, value):
+        if taken := parameter != runtime.M_MMAP_THRESHOLD or value <= most:
+            tuned.append(parameter)
+        return taken
+
+    tuned = []
+    monkeypatch.setattr(runtime.platform, "libc_ver", lambda: ("glibc", ""))
+    monkeypatch.setattr(runtime.ctypes, "CDLL", lambda _: SimpleNamespace(mallopt=mallopt))
+    runtime.keep_freed_memory()
+    whole = [runtime.M_MMAP_THRESHOLD, runtime.M_ARENA_MAX, runtime.M_TRIM_THRESHOLD]
+    assert tuned == (whole if most else [])
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -28,6 +28,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from cstd.client import Client
 from cstd.pair import free_port
 from cstd_denoising.metrics import Timing
+from cstd_denoising.references.finder import Finder
 from cstd_shared.calls import CALL, Abandoned, Call
 from cstd_shared.errors import Unavailable
 from cstd_shared.logs import digest
@@ -135,6 +136,19 @@ def test_one_slice_passes_series_that_work_and_series_that_wait(small, pacs):
             assert metric(small.http, "cstd_queue_depth") == 1
         wait_for(lambda: metric(small.http, "cstd_queue_depth") == 0, 30)
         assert metric(small.http, "cstd_jobs_running") == 2
+
+
+def test_one_slice_is_embedded_before_most_of_a_series_that_came_first():
+    def embedder(images):
+        if not order:  # The slice comes while the worker is busy with the series' first images.
+            worker.submit(order.append, "slice")
+        order.extend(images)
+        return np.zeros((len(images), 1))
+
+    order = []
+    with ThreadPoolExecutor(1) as worker:
+        assert len(Finder(lambda: embedder, None, None, 1, worker).embed(["series"] * 32)) == 32
+    assert order.index("slice") <= 8
 
 
 def test_a_full_queue_answers_503_before_the_body_and_the_client_waits(small, pacs):

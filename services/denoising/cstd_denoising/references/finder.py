@@ -21,6 +21,7 @@ from cstd_shared.logs import log
 
 SLAB = 5.0  # Millimetres. Slices this close look alike to the embedder, and share one search.
 PRIOR_CANDIDATES = 3  # Unlike strangers, the next few are worth a closer look.
+AT_A_TIME = 8  # Images that are embedded. Another request's single slice waits for them.
 SERIES = Counter("cstd_series", "Series, by whether they had references or why not.", ["retrieval"])
 
 
@@ -120,9 +121,8 @@ class Finder:
         return found
 
     def embed(self, images: Sequence[Pixels]) -> list[bytes]:
-        if not images:
-            return []
-        vectors = self.worker.submit(self.embedder, images).result()
+        runs = (images[n : n + AT_A_TIME] for n in range(0, len(images), AT_A_TIME))
+        vectors = (v for run in runs for v in self.worker.submit(self.embedder, run).result())
         return [vector.astype("<f4").tobytes() for vector in vectors]
 
     def _cached(self, images: list[Pixels]) -> list[bytes]:
