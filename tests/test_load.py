@@ -27,8 +27,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from cstd.client import Client
 from cstd.pair import free_port
+from cstd_denoising.api.app import create_app
+from cstd_denoising.formats.dicom import derived
 from cstd_denoising.metrics import Timing
 from cstd_denoising.references.finder import Finder
+from cstd_denoising.settings import Settings
 from cstd_shared.calls import CALL, Abandoned, Call
 from cstd_shared.errors import Unavailable
 from cstd_shared.logs import digest
@@ -275,6 +278,15 @@ def test_what_the_machine_lacks_is_told_from_a_bug(work, status, code):
     answer = asyncio.run(httpx.AsyncClient(transport=transport).get("http://localhost/"))
     assert (answer.status_code, answer.json()["code"]) == (status, code)
     assert answer.headers["X-Request-Id"]
+
+
+@pytest.mark.parametrize("path", ["/v1/denoise", "/dicomweb/studies"])
+def test_no_file_of_a_series_is_blamed_for_our_lack_of_memory(monkeypatch, pacs, path):
+    monkeypatch.setattr(derived, "write", lambda *_: np.empty(1 << 60, np.uint8))
+    app = create_app(Settings(pacs_url=f"{pacs.url}/dicom-web"))
+    http = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
+    answer = asyncio.run(http.post(f"{path}?reference=none", content=multipart([dicom()])))
+    assert (answer.status_code, answer.json()["code"]) == (503, "out_of_memory")
 
 
 @pytest.mark.parametrize("path", ["/v1/denoise", "/v1/review", "/dicomweb/studies", PULL])

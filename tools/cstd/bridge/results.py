@@ -22,13 +22,11 @@ from cstd_denoising.formats.containers import Member, spool
 from cstd_denoising.pacs.dicom_json import Attributes
 from cstd_denoising.pacs.priors import blames_prior
 from cstd_denoising.reports import Entry
-from cstd_shared.codes import RequestCode
-from cstd_shared.errors import CstdError, Unavailable
+from cstd_shared.errors import CstdError
 from cstd_shared.logs import digest, log_event
 
 # Orthanc does not say how far a failed C-STORE got, so this many can be sent twice.
 FORWARDED_AT_ONCE = 32
-PASSING_FAULTS = [str(code) for code in RequestCode if code.kind is Unavailable]
 Answers = Iterator[tuple[Entry, bytes | None]]
 
 
@@ -54,8 +52,6 @@ class Results:
             for entry, content in answers:
                 if entry.name not in digests:
                     continue
-                if entry.code in PASSING_FAULTS:
-                    raise Unavailable(entry.code, f"The denoising service failed: {entry.code}.")
                 old, uid = known.get(entry.name), digest(entry.result_uid or "")
                 same = old is not None and old.uid_digest == uid
                 if old and not same and old.id_ in present:
