@@ -27,7 +27,7 @@ def lacking(reason):
 
 
 def program(name):
-    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
     return shutil.which(name, path=path) or lacking(f"{name} is not installed")
 
 

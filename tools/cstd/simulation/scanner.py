@@ -130,7 +130,8 @@ def _windows(shape: torch.Size, protocol: Protocol) -> tuple[Tensor, Tensor]:
 def _correlation(window: Tensor) -> Tensor:
     power = window.flatten(1).square()
     turns = (2 * torch.pi * torch.fft.fftfreq(power.shape[1], device=power.device)).cos()
-    return (power @ turns / power.sum(1))[:, None, None, None]
+    correlation: Tensor = power @ turns / power.sum(1)
+    return correlation[:, None, None, None]
 
 
 def _unevenness(depth: Tensor, spread: Tensor, sampler: Sampler) -> Tensor:

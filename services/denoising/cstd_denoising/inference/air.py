@@ -61,7 +61,8 @@ def _span(cells: Tensor) -> slice:
 
 def _cut(planes: Planes, n: int, box: Box) -> Planes:
     """Slice n's maps within the box, and its single values as they are."""
-    return type(planes)(*(p[n, None, :, *box] if p.shape[3] > 1 else p[n, None] for p in planes))
+    own = (plane[n, None] for plane in planes)
+    return type(planes)(*(p[..., *box] if p.shape[3] > 1 else p for p in own))
 
 
 def _with_air(inside: Tensor, box: Box, noisy: Tensor, level: Tensor, signal: Tensor) -> Tensor:
@@ -70,8 +71,8 @@ def _with_air(inside: Tensor, box: Box, noisy: Tensor, level: Tensor, signal: Te
     So no seam shows, and a ghost or tissue that is too faint to count as signal stays in view.
     """
     air = ~signal * (F.avg_pool2d((noisy == 0).float(), CELL) < CUT_OUT)
-    cells = [slice(side.start // CELL, side.stop // CELL) for side in box]
-    rim = air[..., *cells].clone()
+    rows, columns = (slice(side.start // CELL, side.stop // CELL) for side in box)
+    rim = air[..., rows, columns].clone()
     rim[..., 1:-1, 1:-1] = False
     change = F.avg_pool2d((inside - noisy[..., *box]) / (level[..., *box] + 1e-9), CELL)
     lowered = change[rim].median().nan_to_num()
