@@ -69,7 +69,8 @@ def _cause(error: BaseException) -> str:
     root: BaseException | None = error
     while root and not isinstance(root, OSError):
         root = root.__cause__ or root.__context__
-    return type(error).__name__ + (f": {root.strerror}" if root and root.strerror else "")
+    words = root.strerror if isinstance(root, OSError) else None
+    return type(error).__name__ + (f": {words}" if words else "")
 
 
 def _unavailable(peer: str) -> str:
