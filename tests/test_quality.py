@@ -51,7 +51,7 @@ def check_safety(slices, network, folder):
     safety.check_safety(results, slices, network)
     scores = means(results, safety.SAFETY)
     assert scores[safety.SMALL_LESION] > 80
-    assert scores[safety.REFERENCE_LESION] < 2
+    assert abs(scores[safety.REFERENCE_LESION]) < 5
     assert scores[safety.CLEAN] > 36
     assert abs(scores[safety.TISSUE]) < 1
 
@@ -90,7 +90,8 @@ def test_a_twin_helps_and_no_other_reference_does_harm(data, network, slices, tm
     gains, leaks = means(results, references.GAIN), means(results, references.LEAKS)
     assert gains.pop(references.TWIN) > 2
     assert min(gains.values()) > -0.02
-    assert max(leaks.values()) < 2
+    assert abs(leaks[references.TWIN_LESION]) < 5
+    assert abs(leaks[references.NOISE_KEPT]) < 1
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def vary_references(
                 gain = case.psnr(output) - case.psnr(alone)
                 results.add(GAIN, name, network.name, case.subject, gain)
             leaks = {
-                TWIN_LESION: abs(shown(network(case.noisy, ill_twin), outputs[TWIN], lesions)),
+                TWIN_LESION: shown(network(case.noisy, ill_twin), outputs[TWIN], lesions),
                 NOISE_KEPT: _noise_in(outputs[COPY] - alone, case),
             }
             for name, share in leaks.items():

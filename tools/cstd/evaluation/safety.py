@@ -29,7 +29,7 @@ def check_safety(results: Results, slices: Sequence[Slice], network: Network) ->
         leaked, plain = (network(healthy.noisy, r) for r in (ill.truth, one.clean))
         scores = {
             SMALL_LESION: shown(network(ill.noisy), output, lesions),
-            REFERENCE_LESION: abs(shown(leaked, plain, lesions)),
+            REFERENCE_LESION: shown(leaked, plain, lesions),
             CLEAN: psnr(network(one.clean), one.clean, healthy.head),
             TISSUE: 100 * float(output[tissue].mean() / one.clean[tissue].mean() - 1),
         }

@@ -97,7 +97,8 @@ class Engine:
                 match := best_match(model.second_pass, *images, task.prior, references)
             ):
                 with self._half_precision():
-                    output[one] = model.second_pass(*images, match.overlay, match.comparison)
+                    fused = model.second_pass(*images, match.overlay, match.comparison)
+                output[one] = fused.lerp(output[one], match.comparison.changed)
                 [attention[n]] = _arrays(match.comparison.attention, quarter)
                 priors[n] = _arrays(match.overlay.images, shape)[0] if match.is_prior else None
         output, checks = checked(noisy, output, noise)

@@ -26,6 +26,9 @@ from cstd_denoising.network.unet import EXCITE_TILE, UNet
 
 CELL = 8  # Pixels a side. One fit spans about 4×4 cells.
 OVERLAY_PLANES = 8
+SMOOTHED_NOISE = 19 / 81  # What two local means leave of white noise.
+CHANCE, CERTAIN = 3.5, 5.5  # Standard errors.
+AROUND = 5  # Pixels a side.
 BLENDED = 2  # The first planes, of which the network can take a share as they are.
 
 
@@ -41,6 +44,12 @@ class Comparison(NamedTuple):
     """(B, 1, H, W): the overlay in the slice's own contrast, shading and sharpness."""
     attention: Tensor
     """S, (B, 1, H/4, W/4): near 1 where that differs from the first estimate by less than noise."""
+    changed: Tensor
+    """(B, 1, H, W): 1 around where the source differs from it by more than noise can.
+
+    That is where a lesion has come or gone, and the first estimate is to be kept. The network is
+    taught to see it too, but this rule does not depend on how well it has learned.
+    """
 
 
 class SecondPass(nn.Module):
@@ -58,7 +67,7 @@ class SecondPass(nn.Module):
         self, noisy: Tensor, first: Tensor, noise: Noise, overlay: Overlay, comparison: Comparison
     ) -> Tensor:
         """(B, 1, H, W) to the same."""
-        level, (fitted, attention) = noise.level + LEAST_LEVEL, comparison
+        level, (fitted, attention, _) = noise.level + LEAST_LEVEL, comparison
         with torch.autocast(noisy.device.type, enabled=False):
             residual = noisy - noise.mean_magnitude(first)
             closer = guided_filter(first + residual, fitted, level, CELL // 2)
@@ -81,8 +90,16 @@ def compare(noisy: Tensor, first: Tensor, noise: Noise, overlay: Overlay) -> Com
     level = F.avg_pool2d(noise.level, 4) + LEAST_LEVEL
     overlay = overlay._replace(covered=overlay.covered * (noisy != 0))  # Not what is cut out.
     fitted = _fitted(target, overlay, F.avg_pool2d(level, CELL // 4))
+    changed = _changed(target - fitted, noise)
     misfit = local_mean(F.avg_pool2d((fitted - first).square(), 4)) / level.square()
-    return Comparison(fitted, F.avg_pool2d(overlay.covered, 4) / (1 + misfit / 2))
+    return Comparison(fitted, F.avg_pool2d(overlay.covered, 4) / (1 + misfit / 2), changed)
+
+
+def _changed(difference: Tensor, noise: Noise) -> Tensor:
+    error = SMOOTHED_NOISE * (1 + 2 * noise.correlation).prod(1, keepdim=True).sqrt()
+    errors = local_mean(local_mean(difference)).abs() / (error * (noise.level + LEAST_LEVEL))
+    sure = ((errors - CHANCE) / (CERTAIN - CHANCE)).clamp(0, 1)
+    return local_mean(F.max_pool2d(sure, AROUND, 1, AROUND // 2))
 
 
 def _fitted(target: Tensor, overlay: Overlay, level: Tensor) -> Tensor:
