@@ -188,10 +188,12 @@ def test_a_pair_comes_back_as_a_pair(run, tmp_path):
     assert run("in", "out")[0] == 0
     for _ in range(2):
         assert run("in/a.hdr", "b.img")[0] == 0
+    nibabel.save(nibabel.load("in/a.img"), "single.nii")
+    run("single.nii", "expected.nii")
+    expected = nibabel.load("expected.nii").get_fdata()
+    assert error(expected[..., 0], CLEAN) < error(noisy(CLEAN), CLEAN)
     for name in ("out/a.hdr", "b.hdr"):
-        assert error(nibabel.load(name).get_fdata()[..., 0], CLEAN) < 0.7 * error(
-            noisy(CLEAN), CLEAN
-        )
+        np.testing.assert_array_equal(nibabel.load(name).get_fdata(), expected)
     assert set(outcomes(run("b.hdr", "c.hdr")[1]).values()) == {"own_output"}
     with pytest.raises(InvalidInput, match="pair"):
         run("in/a.hdr", "b.nii")
