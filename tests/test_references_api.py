@@ -110,11 +110,11 @@ def test_a_misspelt_parameter_is_refused_and_changes_nothing(http, client, call)
     assert client.references().total == 1
 
 
-def test_the_librarys_routes_list_their_own_error_codes(http):
+def test_routes_list_their_own_error_codes(http):
     paths = http.get("/openapi.json").json()["paths"]
 
-    def codes(method, path):
-        answers = paths[f"/v1/references{path}"][method]["responses"].values()
+    def codes(method, path, under="/v1/references"):
+        answers = paths[f"{under}{path}"][method]["responses"].values()
         kinds = [kind for answer in answers for kind in answer.get("content", {}).values()]
         return {code for kind in kinds for code in kind.get("examples", {})}
 
@@ -122,6 +122,9 @@ def test_the_librarys_routes_list_their_own_error_codes(http):
     assert codes("get", "") == codes("delete", "") == always | {"retrieval_unavailable"}
     assert codes("get", "/{id}") - codes("get", "") == {"reference_not_found"}
     assert codes("post", "/reembed") - codes("get", "") == {"busy", "no_pretrained"}
+    push, pull = codes("post", "/dicomweb/studies", ""), codes("post", "/v1/pacs/denoise", "")
+    assert (push - pull, "not_in_pacs" in pull - push) == ({"empty", "form_data"}, True)
+    assert not pull & {"colour", "no_subject"}
     assert codes("post", "/reembed") < codes("post", "/search")
     assert codes("post", "") - codes("post", "/search") == {
         "no_subject",

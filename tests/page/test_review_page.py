@@ -154,6 +154,7 @@ def test_only_files_that_need_a_look_are_listed_and_only_images_are_offered(page
     reviewed(page, *(tmp_path / name for name in files))
     page.one("#skipped-count").click()
     assert [item.text for item in page.all("#skipped-list ul li")] == ["b_adc.npy", "c.nii"]
+    page.reads("#skipped-list", "The NIfTI file is truncated or damaged.\nc.nii")
     offered = [option.get_property("text") for option in page.all("#prior-choice optgroup *")]
     assert offered == ["a.nii", "b_adc.npy"]
     page.reads("#force", "denoise 1 file anyway")

@@ -26,13 +26,27 @@ PULL, JSON_BYTES = "/v1/pacs/denoise", 1 << 16
 UID = r"^[0-9]+(\.[0-9]+){1,63}$"
 STUDY, EXAMPLE_UID = "The StudyInstanceUID.", "2.25.123456789"
 STORED = {"description": "Which instances were stored.", "content": {DICOM_JSON: {}}}
-ERRORS = problems(*RequestCode, *FileCode, *ExamCode, *LibraryCode, *PacsCode)
+# What is wrong with one instance is told in the answer, and not by a status.
+ANY_CALL = (
+    *RequestCode,
+    *ExamCode,
+    FileCode.UNREADABLE,
+    FileCode.TOO_MANY_FRAMES,
+    FileCode.TOO_MANY_PIXELS,
+    LibraryCode.REFERENCE_NOT_FOUND,
+    PacsCode.NO_PACS,
+    PacsCode.PACS_UNAVAILABLE,
+)
+LIBRARY = (LibraryCode.RETRIEVAL_UNAVAILABLE, LibraryCode.NO_PRETRAINED, LibraryCode.OTHER_EMBEDDER)
+PUSH_PROBLEMS = problems(*ANY_CALL, FileCode.EMPTY, FileCode.FORM_DATA, unavailable=LIBRARY)
+PULL_PROBLEMS = problems(*ANY_CALL, *PacsCode, unavailable=LIBRARY)
 STOW: dict[int | str, dict[str, Any]] = {
+    **PUSH_PROBLEMS,
     200: STORED,
     202: STORED | {"description": "Some instances are not stored, or have no result, and why."},
     409: {
         "description": "No instance was stored, or the request is at odds with what is set.",
-        "content": {DICOM_JSON: {}, **ERRORS[409]["content"]},
+        "content": {DICOM_JSON: {}, **PUSH_PROBLEMS[409]["content"]},
     },
 }
 
@@ -47,7 +61,7 @@ class Wanted(BaseModel):
 
 
 def routes(pipeline: Pipeline, jobs: Jobs, pacs: Pacs | None, *, with_sources: bool) -> APIRouter:
-    router = APIRouter(tags=["PACS"], responses=ERRORS)
+    router = APIRouter(tags=["PACS"])
 
     def prepared(options: Options) -> tuple[Pacs, Options]:
         if pacs is None:
@@ -92,7 +106,7 @@ def routes(pipeline: Pipeline, jobs: Jobs, pacs: Pacs | None, *, with_sources: b
         """The same, for the instances of one study."""
         return await stow(request, study, options)
 
-    @router.post(PULL)
+    @router.post(PULL, responses=PULL_PROBLEMS)
     async def denoise_in_pacs(wanted: Wanted, asked: Annotated[Options, Query()]) -> Report:
         """Fetches a study or series by WADO-RS, and stores the denoised series beside it."""
         source, options = prepared(asked)

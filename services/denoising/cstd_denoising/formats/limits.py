@@ -84,5 +84,5 @@ def parsing(kind: str) -> Iterator[None]:
             raise RequestCode.OUT_OF_MEMORY.error() from None
         if number in DISK_FULL:
             raise RequestCode.NO_SPACE.error() from None
-        detail = f"The {kind} is truncated or damaged ({type(error).__name__})."
+        detail = f"The {kind} is truncated or damaged."
         raise FileCode.UNREADABLE.error(detail) from None

@@ -25,6 +25,8 @@ COLLECTION = re.compile(
     r"patient)s?|derivatives|bids|desktop|te?mp|new folder( \(\d+\))?",
     re.IGNORECASE,
 )
+# What a browser or a file manager calls the second anat, which may be anyone's.
+COPY = re.compile(rf"({PART_OF_A_SUBJECT.pattern})( \(\d+\)|( -)? copy( \d+)?)+", re.IGNORECASE)
 WITHOUT_PATIENT = (".nii", ".img", ".png", ".npy")
 
 
@@ -68,4 +70,6 @@ def _subject_at(name: str) -> tuple[tuple[str, ...], str] | None:
     if labels:
         depth, label = labels[0]
         return tuple(telling[:depth]), label
-    return (tuple(telling[:-1]), telling[-1]) if telling else None
+    if not telling or COPY.fullmatch(telling[-1]):
+        return None
+    return tuple(telling[:-1]), telling[-1]
