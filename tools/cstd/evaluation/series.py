@@ -208,15 +208,15 @@ def activation_kept(
     """
     labels, count = ndimage.label(places)
     rng, active, blocks = np.random.default_rng(0), series.copy(), []
-    for at in map(np.nonzero, (labels == n + 1 for n in range(count))):
+    for at in (labels == n + 1 for n in range(count)):
         on = rng.permutation(len(series)) < len(series) // 2
-        active[:, *at] += ACTIVATION * series[:, *at].mean(0) * on[:, None]
+        active[:, at] += ACTIVATION * series[:, at].mean(0) * on[:, None]
         blocks.append((at, on))
 
     def effect(task: Pixels, quiet: Pixels) -> Values:
         change = task - quiet
-        sizes = [change[:, *at][on].mean() - change[:, *at][~on].mean() for at, on in blocks]
-        spreads = [quiet[:, *at].mean(1).std() for at, _ in blocks]
+        sizes = [change[:, at][on].mean() - change[:, at][~on].mean() for at, on in blocks]
+        spreads = [quiet[:, at].mean(1).std() for at, _ in blocks]
         return np.array([np.sum(sizes), np.median(np.divide(sizes, spreads))])
 
     amplitude, t = effect(denoise(active), rest) / effect(active, series)
@@ -234,7 +234,7 @@ def enhancement(
     )
     course *= height / course.max()
     ill, healthy = (
-        denoise(scanned(np.float32(volumes), Protocol(0.03)).noisy)
+        denoise(scanned(volumes.astype(np.float32), Protocol(0.03)).noisy)
         for volumes in (signal + np.multiply.outer(course, focus), signal)
     )
     return course, (ill - healthy)[:, focus].mean(1)

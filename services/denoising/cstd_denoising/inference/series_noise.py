@@ -65,7 +65,7 @@ def measured(images: Pixels, inside: Mask, alone: Estimate, sigma: float | None)
         return np.asarray((total + 1e-4 * cells[0].mean()) / (weight + 1e-4 * weights.mean()))
 
     floor = RICIAN_FLOOR if ONE_COIL[0] < alone.floor < ONE_COIL[1] else alone.floor
-    trust = float(np.interp(len(images), *zip(FEW, MANY, strict=True)))
+    trust = float(np.interp(len(images), (FEW[0], MANY[0]), (FEW[1], MANY[1])))
     most = trust * _resized(alone.level, weights.shape) if alone.level.all() else np.inf
     least = np.float32(1e-6 * np.abs(images).max())
     power, share = (last.power / least**2), np.ones_like(last.power)

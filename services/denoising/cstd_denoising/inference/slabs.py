@@ -48,7 +48,8 @@ class Slab:
     @classmethod
     def of(cls, source: Pixels, black: float, gains: Pixels) -> "Slab":
         cut, gains = np.stack([cut_out(image) for image in source]), gains[:, None, None]
-        return cls(source, cut, (source - np.float32(black)) * ~cut / gains, black, gains)
+        images = np.asarray((source - np.float32(black)) * ~cut / gains)
+        return cls(source, cut, images, black, gains)
 
 
 @dataclass(frozen=True)

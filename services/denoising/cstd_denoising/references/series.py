@@ -101,7 +101,7 @@ class Series:
             sources = list(slab.source)
             results = list(map(Result, sources))
             if plan and denoise:
-                count = len(plan.basis) + np.count_nonzero(~plan.together)
+                count = len(plan.basis) + int(np.count_nonzero(~plan.together))
                 images = np.stack(list(islice(denoised, count)))
                 results = results_of(slab, plan, images, job.traits.keep)
             beside = [self._jobs[near.frame].frames for near in self._beside(job) if near]
