@@ -46,7 +46,8 @@ class Gradients(NamedTuple):
     def clinical(cls, count: int) -> "Gradients":
         """As for a prostate: b=0, then three directions at b=400 and at b=800, over and over."""
         steps = np.arange(count) - 1
-        return cls(400.0 * (steps >= 0) * (1 + steps // 3 % 2), np.eye(3)[steps % 3])
+        values = np.where(steps < 0, 0.0, 400.0 * (1 + steps // 3 % 2))
+        return cls(values.astype(np.float64), np.eye(3)[steps % 3])
 
     @property
     def design(self) -> Values:
@@ -154,4 +155,4 @@ def _by_volume(values: ArrayLike) -> Values:
 
 
 def _series(signal: Values) -> Pixels:
-    return (signal / np.percentile(signal.max(0), 99.5)).astype(np.float32)
+    return np.asarray(signal / np.percentile(signal.max(0), 99.5), np.float32)

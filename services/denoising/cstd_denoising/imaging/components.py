@@ -30,7 +30,7 @@ class Trailing(NamedTuple):
 
     power: Pixels
     """(H, W): their mean square."""
-    count: int
+    components: int
     correlation: tuple[float, float]
     brightness: Pixels
     """(H, W): of the volumes that they are made of."""

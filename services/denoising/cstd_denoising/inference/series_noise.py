@@ -44,7 +44,7 @@ def gains(images: Pixels, sigma_alone: Callable[[Pixels], float]) -> Pixels:
     Both the series and the estimate of the volume alone must show it. Of a volume that is unlike
     the others the series shows nothing, and what reads as more noise in it may be its anatomy.
     """
-    shown, found = unpredicted(images, images.any(0)), np.ones(len(images), np.float32)
+    shown, found = unpredicted(images, np.asarray(images.any(0))), np.ones(len(images), np.float32)
     apart = np.abs(np.log(shown))
     usual = np.median([sigma_alone(images[n]) for n in apart.argsort()[:3]])
     for n in np.flatnonzero(apart > np.log(OTHER_AVERAGES)):
@@ -56,7 +56,7 @@ def gains(images: Pixels, sigma_alone: Callable[[Pixels], float]) -> Pixels:
 def measured(images: Pixels, inside: Mask, alone: Estimate, sigma: float | None) -> SeriesNoise:
     """From (volumes, H, W), and the estimate of one of them alone. `sigma` overrides the level."""
     last, weights = trailing(images, inside), _cells(inside.astype(np.float32))
-    width = WIDTH * max(4 / last.count, 1) ** 0.5
+    width = WIDTH * max(4 / last.components, 1) ** 0.5
 
     def smooth(values: Pixels, width: float) -> Pixels:
         """Far from all pixels that count, it is their mean."""

@@ -48,7 +48,7 @@ class Slab:
     @classmethod
     def of(cls, source: Pixels, black: float, gains: Pixels) -> "Slab":
         cut, gains = np.stack([cut_out(image) for image in source]), gains[:, None, None]
-        images = np.asarray((source - np.float32(black)) * ~cut / gains)
+        images = np.asarray((source - np.float32(black)) * ~cut / gains, np.float32)
         return cls(source, cut, images, black, gains)
 
 

@@ -62,7 +62,8 @@ def _volume_in_array(frame: Frame, asked: bool) -> Hashable:
     axes = range(plane[0] - 1, -1, -1) if plane[0] else range(plane[-1] + 1, len(index))
     if plane[0] and len(axes) > 1 and shape[axes[0]] == 1 and not asked:
         return None  # A batch for torch, with one channel.
-    return tuple(index[axis] for axis in (axes if asked and len(axes) == 1 else axes[1:]))
+    volume_axes = axes if asked and len(axes) == 1 else axes[1:]
+    return tuple(at for axis in volume_axes if isinstance(at := index[axis], int))
 
 
 def _by_echo(frames: list[Frame]) -> Iterator[Position]:
