@@ -21,7 +21,6 @@ from cstd_shared.faults import shortage
 from cstd_shared.logs import described, digest, log, log_event
 
 Item = TypeVar("Item")
-DEFAULT_LIMITS = Limits()
 STAGES = Histogram(
     "cstd_stage_seconds",
     "Time that a request spent in a stage.",
@@ -66,7 +65,7 @@ class Timing:
 
 @contextmanager
 def log_series(
-    files: list[Member], model: str, options: Options, limits: Limits = DEFAULT_LIMITS
+    files: list[Member], model: str, options: Options, limits: Limits
 ) -> Iterator[list[Entry]]:
     """Around the work on one series, whose entries the caller adds to the list."""
     entries: list[Entry] = []

@@ -41,7 +41,7 @@ class Pipeline:
         with timing("decode"):
             study = sort_study(members, options, self.limits)
         for files in study.series:
-            with log_series(files, self.model, options) as entries:
+            with log_series(files, self.model, options, self.limits) as entries:
                 series = self.denoise_series(files, study, options, timing)
                 for outcome in self._encoded(series, options, timing):
                     entries.append(outcome.entry)
