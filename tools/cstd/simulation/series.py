@@ -39,7 +39,8 @@ class Gradients(NamedTuple):
         height, turn = steps / weighted.sum(), np.pi * (1 + 5**0.5) * steps
         radius = np.sqrt(1 - height**2)
         return cls(
-            b * weighted, np.stack([radius * np.cos(turn), radius * np.sin(turn), height], 1)
+            np.where(weighted, float(b), 0.0),
+            np.stack([radius * np.cos(turn), radius * np.sin(turn), height], 1),
         )
 
     @classmethod
@@ -47,7 +48,7 @@ class Gradients(NamedTuple):
         """As for a prostate: b=0, then three directions at b=400 and at b=800, over and over."""
         steps = np.arange(count) - 1
         values = np.where(steps < 0, 0.0, 400.0 * (1 + steps // 3 % 2))
-        return cls(values.astype(np.float64), np.eye(3)[steps % 3])
+        return cls(values, np.eye(3)[steps % 3])
 
     @property
     def design(self) -> Values:
