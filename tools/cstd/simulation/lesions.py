@@ -8,6 +8,7 @@ from torch import Tensor
 from cstd.simulation.sampler import Sampler
 
 COUNT = 16  # For each example, of which some are left out.
+USUAL_SIGMA = 0.07
 
 
 class Lesions(NamedTuple):
@@ -20,6 +21,11 @@ class Lesions(NamedTuple):
     def painted(self, strengths: Tensor) -> Tensor:
         """(B, C, H, W), for each lesion's strength in each of C images, (B, COUNT, C, 1)."""
         return torch.einsum("bnc,bnhw->bchw", strengths[..., 0], self.shapes)
+
+    def near_the_noise(self, sigma: Tensor, sampler: Sampler) -> "Lesions":
+        """A quiet scan shows fainter lesions, so there most are made as much fainter."""
+        fainter = (sigma / USUAL_SIGMA).clamp(max=1).where(sampler.chance(0.75, COUNT), 1)
+        return self._replace(contrast=self.contrast * fainter)
 
     def detectable(self, sigma: Tensor) -> Tensor:
         """(B, COUNT, 1, 1): 0 for a lesion that this noise hides, and 1 for one that is plain."""

@@ -123,6 +123,7 @@ class Examples:
 
         paired = guided or other is not None
         lesions = draw_lesions(tissue, LESION_SHARE + 0.15 * paired, sampler)
+        lesions = lesions.near_the_noise(torch.as_tensor(protocol.sigma), sampler)
         shown = _in_stack(sampler) if stacked else sampler.chance(1 - paired / 2, COUNT).float()
         in_slice = shown[:, :, shown.shape[2] // 2, None]
         clean = clean + lesions.painted(lesions.contrast * shown)
