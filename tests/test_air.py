@@ -9,7 +9,7 @@ from cstd_denoising.inference import air
 from cstd_denoising.network.noise import Noise
 from scans import brain, error, noisy
 
-HEAD = np.pad(brain(88, (96, 80)), 56)
+HEAD = np.pad(brain(88, (176, 144)), 56)
 IN_HEAD, FAR = HEAD > 0.15, np.s_[:32]
 
 
@@ -22,7 +22,7 @@ def sizes_run(image, sigma):
 
 
 def test_only_the_box_around_the_body_is_run_unless_noise_could_hide_tissue():
-    assert sizes_run(noisy(HEAD, 0.08), 0.08)[0] < HEAD.size / 3
+    assert sizes_run(noisy(HEAD, 0.08), 0.08)[0] < HEAD.size / 2
     assert sizes_run(noisy(HEAD, 0.25), 0.25) == [HEAD.size]
 
 
