@@ -51,7 +51,7 @@ def test_the_key_is_asked_for_until_it_is_right_and_then_kept(browser, denoiser)
 
 @in_both
 def test_files_go_under_the_right_subjects_which_are_found_and_removed(library, http, tmp_path):
-    write(tmp_path, {"a.dcm": clean(0, "A"), "b.dcm": clean(1, "B")})
+    write(tmp_path, {"a.dcm": clean(0, "A"), "b.dcm": clean(1, "Ben")})
     for n, name in enumerate(["carol", "dave"]):
         write(tmp_path, {f"{name}.zip": zipped({"anat/t2.npy": npy(brain(70 + n))})})
     library.one("#subject").send_keys("typed")
@@ -59,7 +59,7 @@ def test_files_go_under_the_right_subjects_which_are_found_and_removed(library, 
     library.reads("#news", "a.dcm, as typed: 1 slice added")
     library.choose(tmp_path / "b.dcm", *tmp_path.glob("*.zip"))
     library.reads("#library-count", "4 references of 4 subjects")
-    assert [counts(http, subject=name) for name in ("typed", "B", "carol", "dave")] == [[1]] * 4
+    assert [counts(http, subject=name) for name in ("typed", "Ben", "carol", "dave")] == [[1]] * 4
 
     library.until(lambda: library.one("#references img").get_property("naturalWidth") == 80)
     label = library.text("#references span").split()[1]
@@ -72,12 +72,12 @@ def test_files_go_under_the_right_subjects_which_are_found_and_removed(library, 
     library.reads("#news", "1 reference removed")
     assert (counts(http, subject="typed"), counts(http)) == ([], [1, 1, 1])
 
-    library.one("#filter").send_keys(*[Keys.BACKSPACE] * len(label), "B")
+    library.one("#filter").send_keys(*[Keys.BACKSPACE] * len(label), "Ben")
     library.until(lambda: len(library.all("#references li")) == 1)
     library.choose(tmp_path / "b.dcm")
     library.reads("#news", "1 already there")
     library.one("#references button").click()
-    http.delete("/v1/references?subject=B")
+    http.delete("/v1/references?subject=Ben")
     library.one("#confirm").click()
     library.reads("#errors", "no reference with that id")
     assert not library.text("#news")
