@@ -1,5 +1,6 @@
 import csv
 
+import nibabel
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -133,3 +134,16 @@ def test_the_command_writes_tables_plots_and_panels(tmp_path, monkeypatch):
     assert {row["subject"] for row in rows} == {"1", "2"}
     scores = {row["row"]: float(row["score"]) for row in rows}
     assert scores["CSTD"] > scores["TID"] > scores["noisy"] == pytest.approx(20, abs=0.5)
+
+
+def test_the_command_takes_a_mask_of_labels(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    clean, mask = np.dstack([brain(n).T for n in (80, 90)]), np.zeros((80, 96, 2), "u1")
+    mask[25:32, 40:47] = 1
+    for name, values in {"flair.nii": clean + np.float32(0.4) * mask, "mask.nii": mask}.items():
+        nibabel.Nifti1Image(values, np.diag([2, 2, 9, 1])).to_filename(name)
+    arguments = ["evaluate", "--lesion-image", "flair.nii", "--lesion-mask", "mask.nii", "-o", "."]
+    CliRunner().invoke(app, arguments, catch_exceptions=False)
+    with (tmp_path / "scores.csv").open() as file:
+        [row] = csv.DictReader(file)
+    assert 80 < float(row["score"]) < 110

@@ -136,7 +136,7 @@ class Suite:
         methods = {name: method for name, method in self._all.items() if name in ("CSTD", "BM3D")}
         for image, labels in self.lesions:
             stack = stacks_in(str(image))[0]
-            mask = arrange(read(labels.read_bytes(), UNBOUNDED).frames)[0].frames
+            mask = arrange(read(labels.read_bytes(), UNBOUNDED, force=True).frames)[0].frames
             labelled = np.stack([frame.pixels() > 0 for frame in mask])
             safety.real_lesions(self.results, stack.name, stack.pixels, labelled, methods)
 
