@@ -61,7 +61,8 @@ def running(scans: Scans, pacs_url: str | None) -> Iterator[Bench]:
         service = stack.enter_context(running_pair(folder, settings)).denoising
         start_ms = 1000 * (time.perf_counter() - began)
         client = stack.enter_context(closing(Client(service.url, key)))
-        client.add_references(dicom_series(scans.clean(), "LIBRARY"))
+        # Transposed, the slices are found and tried but do not match, as a stranger's do not.
+        client.add_references(dicom_series(scans.clean().mT.copy(), "LIBRARY"))
         bench = Bench(service, client, key, folder, scans, start_ms)
         if bench.denoise(dicom_series(scans.clean(1))).retrieval != "used":
             raise Unavailable("not_timed", "The library was not used, which would flatter cstd.")
