@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from cstd.benchmarks.scans import Scans, dicom_series
+from cstd.benchmarks.scans import SERIES, Scans, dicom_series
 from cstd.client import DEFAULTS, Client
 from cstd.pair import Service, free_port, running_pair
 from cstd_denoising.formats.containers import Member
@@ -62,7 +62,8 @@ def running(scans: Scans, pacs_url: str | None) -> Iterator[Bench]:
         start_ms = 1000 * (time.perf_counter() - began)
         client = stack.enter_context(closing(Client(service.url, key)))
         # Transposed, the slices are found and tried but do not match, as a stranger's do not.
-        client.add_references(dicom_series(scans.clean().mT.copy(), "LIBRARY"))
+        library = Scans().clean(scans.count(SERIES)).mT.copy()
+        client.add_references(dicom_series(library, "LIBRARY"))
         bench = Bench(service, client, key, folder, scans, start_ms)
         if bench.denoise(dicom_series(scans.clean(1))).retrieval != "used":
             raise Unavailable("not_timed", "The library was not used, which would flatter cstd.")
