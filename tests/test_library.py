@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+import SimpleITK  # noqa: F401  Loaded after FAISS, it would take over their shared SWIG types.
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
