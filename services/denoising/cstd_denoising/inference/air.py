@@ -44,7 +44,7 @@ def _signal(noisy: Tensor, noise: Noise) -> Tensor:
     """(B, 1, H/8, W/8): the cells that hold more than noise and its floor."""
     level = F.avg_pool2d(noise.level, CELL)
     air = LEVEL_TOLERANCE * noise.floor.clamp(min=1) * level
-    spread = level * (1 + 2 * noise.correlation).prod(1, keepdim=True).sqrt()
+    spread = level * noise.widening
     bright = F.avg_pool2d(noisy.square(), CELL).sqrt() > air + CELL_ABOVE_AIR * spread
     bright |= level.mean((2, 3), keepdim=True) > MOST_LEVEL
     return bright | (F.max_pool2d(noisy.abs(), CELL) > air + PIXEL_ABOVE_AIR * level)

@@ -58,8 +58,7 @@ def checked(noisy: Tensor, denoised: Tensor, noise: Noise) -> tuple[Tensor, list
     removed = (noisy - noise.mean_magnitude(denoised)) / level * (noisy != 0)
     moments = F.avg_pool2d(torch.cat([removed, removed.square()], 1), REGION, ceil_mode=True)
     mean, power = moments.split(1, 1)
-    # Correlated noise has fewer independent values in a region.
-    error = (1 + 2 * noise.correlation).prod(1, keepdim=True).sqrt() * STANDARD_ERRORS / REGION
+    error = noise.widening * STANDARD_ERRORS / REGION
     surplus = mean - mean.clamp(-MEAN_TOLERANCE - error, MEAN_TOLERANCE + error)
     spread = (power - mean.square()).clamp(min=1e-6).sqrt()
     share = (1 - LEVEL_TOLERANCE * (1 + error / 2**0.5) / spread).clamp(min=0)

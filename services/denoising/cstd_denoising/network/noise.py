@@ -21,6 +21,11 @@ class Noise(NamedTuple):
     correlation: Tensor
     """(B, 2, 1, 1): between a pixel's noise and that of the next row, and the next column."""
 
+    @property
+    def widening(self) -> Tensor:
+        """(B, 1, 1, 1): of a region's standard error, as correlated values count for fewer."""
+        return (1 + 2 * self.correlation).prod(1, keepdim=True).sqrt()
+
     def resized(self, size: Sequence[int]) -> "Noise":
         level = F.interpolate((self.level + 1e-12).log(), tuple(size), mode="bilinear").exp()
         return self._replace(level=level)

@@ -96,7 +96,7 @@ def compare(noisy: Tensor, first: Tensor, noise: Noise, overlay: Overlay) -> Com
 
 
 def _changed(difference: Tensor, noise: Noise) -> Tensor:
-    error = SMOOTHED_NOISE * (1 + 2 * noise.correlation).prod(1, keepdim=True).sqrt()
+    error = SMOOTHED_NOISE * noise.widening
     errors = local_mean(local_mean(difference)).abs() / (error * (noise.level + LEAST_LEVEL))
     sure = ((errors - CHANCE) / (CERTAIN - CHANCE)).clamp(0, 1)
     return local_mean(F.max_pool2d(sure, AROUND, 1, AROUND // 2))
