@@ -97,7 +97,7 @@ def _as_nifti(
     """The values that the caller sees, in floating point, so that `sigma` is in those too."""
     import nibabel
 
-    header, values = None, _values(image)
+    header, values = None, np.asarray(getattr(image, "dataobj", image))
     if isinstance(image, nibabel.spatialimages.SpatialImage):
         if voxel_size is not None:
             raise RequestCode.INVALID_REQUEST.error("voxel_size: a nibabel image has its own.")
@@ -117,10 +117,6 @@ def _as_nifti(
     return nifti
 
 
-def _values(image: Scanned) -> NDArray[Any]:
-    return np.asarray(getattr(image, "dataobj", image))
-
-
 def _voxel(voxel_size: float | Sequence[float] | None) -> NDArray[np.float64]:
     given = np.ravel(UNKNOWN_VOXEL if voxel_size is None else voxel_size).astype(float)
     if not (1 <= len(given) <= 4 and (given[:3] > 0).all() and np.isfinite(given).all()):
@@ -137,7 +133,7 @@ def _like(image: Scanned, source: "Nifti1Image", content: bytes, options: Option
     else:
         result = type(source).from_bytes(content)
         values, mark = np.asarray(result.dataobj).copy(), result.header["descrip"]
-        dtype = _values(image).dtype
+        dtype = np.asarray(image if isinstance(image, np.ndarray) else source.dataobj).dtype
         if dtype.kind != "f":
             values = values.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
         values = values.astype(dtype, copy=False)
