@@ -7,6 +7,8 @@ from safetensors.torch import save_file
 from torch.nn import functional as F
 from torchvision.models import vgg16
 
+from cstd_denoising.inference import engine as engine_module
+from cstd_denoising.inference import precision
 from cstd_denoising.inference.batches import Neighbour, Task
 from cstd_denoising.inference.engine import Engine
 from cstd_denoising.network import matcher, weights
@@ -114,13 +116,26 @@ def test_a_slice_is_denoised_alike_alone_and_in_a_batch():
         assert error(together, results(engine, [task])[0]) < 3e-4
 
 
-def test_half_precision_changes_little(monkeypatch):
-    half = shipped()
-    monkeypatch.setattr("cstd_denoising.inference.engine.has_bfloat16", lambda _: False)
+@pytest.mark.parametrize("bfloat16", [True, False])
+def test_narrow_numbers_change_little(bfloat16, monkeypatch):
+    for module in (engine_module, precision):
+        monkeypatch.setattr(module, "has_bfloat16", lambda _: bfloat16)
+    narrow = shipped()
+    monkeypatch.setattr(engine_module, "has_bfloat16", lambda _: False)
+    monkeypatch.setattr(engine_module, "narrow", lambda *_: None)
     full = shipped()
-    monkeypatch.setattr(half, "_half", True)
     tasks = mixed_tasks(full)
-    assert 0 < error(results(half, tasks), results(full, tasks)) < 1e-3
+    assert 0 < error(results(narrow, tasks), results(full, tasks)) < 1e-3
+
+
+@pytest.mark.parametrize("channels", [32, 64, 128])
+def test_eight_bits_hold_the_most_extreme_weights_and_inputs(channels):
+    conv = torch.nn.Conv2d(channels, 2, 3, padding=1).requires_grad_(False)
+    conv.weight[0], conv.weight[1] = 1, -1
+    even = torch.ones(1, channels, 8, 8)
+    one_channel = torch.zeros_like(even).index_fill(1, torch.tensor(0), channels**0.5)
+    for x in (even, -even, one_channel, -one_channel):
+        torch.testing.assert_close(precision.EightBit(conv)(x), conv(x), rtol=0.03, atol=0)
 
 
 @pytest.mark.parametrize("room", [0, 3])

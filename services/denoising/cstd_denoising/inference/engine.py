@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cstd_denoising.imaging.intensity import Pixels, Scale
 from cstd_denoising.imaging.masks import cut_out
@@ -15,7 +15,8 @@ from cstd_denoising.inference.batches import Batch, Task, padded
 from cstd_denoising.inference.checks import Check, checked
 from cstd_denoising.inference.devices import has_bfloat16
 from cstd_denoising.inference.estimates import Estimate, estimated, pooled
-from cstd_denoising.inference.overlays import best_match
+from cstd_denoising.inference.overlays import best_matches
+from cstd_denoising.inference.precision import narrow
 from cstd_denoising.inference.workers import Workers
 from cstd_denoising.network.cstd import Cstd
 from cstd_denoising.network.denoiser import Denoiser
@@ -23,7 +24,6 @@ from cstd_denoising.network.noise import Noise
 from cstd_denoising.network.planes import AlignedImages
 
 Some = TypeVar("Some", bound=Task)
-FULL_PRECISION = ("estimator.", "second_pass.extractor.")
 
 
 class Result(NamedTuple):
@@ -40,10 +40,7 @@ class Engine:
         self._model, self.device, self._half = model.to(device), device, has_bfloat16(device)
         self.workers = Workers(device)
         self._fuses_textures = isinstance(model, Cstd) and model.extractor is not None
-        for name, layer in model.named_modules():
-            convolves = isinstance(layer, nn.Conv2d | nn.ConvTranspose2d)
-            if self._half and convolves and not name.startswith(FULL_PRECISION):
-                layer.bfloat16()  # Once, which autocast would do at each call.
+        narrow(model, device)
 
     def estimate(self, stack: Iterable[Pixels]) -> list[Estimate]:
         """For adjacent slices of one acquisition."""
@@ -90,15 +87,14 @@ class Engine:
         priors, quarter = attention.copy(), [(side + 3) // 4 for side in shape]
         if textures:
             attention[:] = _arrays(textures.attention, quarter)
-        for n, task in enumerate(tasks):
-            references, one = () if self._fuses_textures else task.references, np.s_[n : n + 1]
-            images = noisy[one], output[one], Noise(*(part[one] for part in noise))
-            if isinstance(model, Cstd) and (
-                match := best_match(model.second_pass, *images, task.prior, references)
-            ):
+        if isinstance(model, Cstd):
+            references = [() if self._fuses_textures else task.references for task in tasks]
+            others = [task.prior for task in tasks], references
+            for n, match in best_matches(model.second_pass, noisy, output, noise, *others):
+                images = noisy[n, None], output[n, None], noise.of_slice(n)
                 with self._half_precision():
                     fused = model.second_pass(*images, match.overlay, match.comparison)
-                output[one] = fused.lerp(output[one], match.comparison.changed)
+                output[n, None] = fused.lerp(output[n, None], match.comparison.changed)
                 [attention[n]] = _arrays(match.comparison.attention, quarter)
                 priors[n] = _arrays(match.overlay.images, shape)[0] if match.is_prior else None
         output, checks = checked(noisy, output, noise)

@@ -33,31 +33,37 @@ class Placed(NamedTuple):
     """How many of their slices below and above ours are looked at too."""
 
 
-def placed(extractor: nn.Module, first: Tensor, reference: Tensor, least: float) -> Placed | None:
-    """By the affine motion that textures agree on, if the `least` share of them does.
+def placed(
+    extractor: nn.Module, first: Tensor, references: Tensor, least: float
+) -> list[Placed | None]:
+    """Each by the affine motion that textures agree on, if the `least` share of them does.
 
-    Both images are (1, 1, H, W), each of its own size.
+    Takes pairs of images, as (B, 1, H, W) and (B, 1, H', W').
     """
-    (ours, our_step), (theirs, their_step) = _small(first), _small(reference)
+    (ours, our_step), (theirs, their_step) = _small(first), _small(references)
     query, keys = extractor(ours).float(), extractor(theirs).float()
-    index = match(query, keys[None], patch=1)[0].flatten()
-    detail = F.avg_pool2d((ours - local_mean(ours)).abs(), 4).flatten()
-    telling = detail.topk(len(detail) // 4).indices
-    here, there = _cells(telling, query.shape[3]), _cells(index[telling], keys.shape[3])
+    detail = F.avg_pool2d((ours - local_mean(ours)).abs(), 4).flatten(1)
+    telling = detail.topk(detail.shape[1] // 4).indices
+    asked = query.flatten(2).take_along_dim(telling[:, None], 2)
+    index = match(asked[..., None], keys[:, None], patch=1)[0].flatten(1)
+    here, there = _cells(telling, query.shape[3]), _cells(index, keys.shape[3])
+    apart = there - here - (there - here).median(1, keepdim=True).values
     here = F.pad(here, (0, 1), value=1)
 
-    motion = torch.cat([torch.eye(2).to(here), (there - here[:, :2]).median(0).values[None]])
     for reach in (8, 4, 2, 1):
-        trust = 1 / (1 + (here @ motion - there).square().sum(1) / (reach * AGREEING) ** 2) ** 2
-        weighted = here.T * trust
+        trust = 1 / (1 + apart.square().sum(2, keepdim=True) / (reach * AGREEING) ** 2) ** 2
+        weighted = (here * trust).mT
         motion = torch.linalg.solve_ex(weighted @ here, weighted @ there).result
-    agreeing = (here @ motion - there).norm(dim=1) < AGREEING
-    if not (agreeing.float().mean() > least and 0.25 < motion[:2].det() < 4):
-        return None
-    linear = their_step[:, None] * motion[:2].T / our_step
+        apart = here @ motion - there
+    agreeing = (apart.norm(dim=2) < AGREEING).float().mean(1)
+    area = motion[:, 0, 0] * motion[:, 1, 1] - motion[:, 0, 1] * motion[:, 1, 0]
+    found = (agreeing > least) & (area > 0.25) & (area < 4)
+    linear = their_step[:, None] * motion[:, :2].mT / our_step
     # These coordinates count from the image's corner, and a pixel's from its middle.
-    offset = their_step * motion[2] + linear.sum(1) / 2 - 0.5
-    return Placed(reference[0], F.pad(torch.cat([linear, offset[:, None]], 1), (0, 0, 1, 0)))
+    offset = their_step * motion[:, 2] + linear.sum(2) / 2 - 0.5
+    mappings = F.pad(torch.cat([linear, offset[..., None]], 2), (0, 0, 1, 0))
+    each = zip(references, mappings, found.tolist(), strict=True)
+    return [Placed(image, mapping) if is_found else None for image, mapping, is_found in each]
 
 
 def laid_over(first: Tensor, other: Placed) -> Overlay | None:
@@ -95,7 +101,7 @@ def _small(image: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _cells(index: Tensor, columns: int) -> Tensor:
-    return 4 * torch.stack([index // columns, index % columns], 1) + 2.0
+    return 4 * torch.stack([index // columns, index % columns], -1) + 2.0
 
 
 def _sampled(

@@ -26,6 +26,9 @@ class Noise(NamedTuple):
         """(B, 1, 1, 1): of a region's standard error, as correlated values count for fewer."""
         return (1 + 2 * self.correlation).prod(1, keepdim=True).sqrt()
 
+    def of_slice(self, n: int) -> "Noise":
+        return Noise(*(part[n, None] for part in self))
+
     def resized(self, size: Sequence[int]) -> "Noise":
         level = F.interpolate((self.level + 1e-12).log(), tuple(size), mode="bilinear").exp()
         return self._replace(level=level)

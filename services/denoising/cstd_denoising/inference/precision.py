@@ -1,0 +1,55 @@
+"""Narrows a model's convolutions to the numbers that its device is quickest in."""
+
+import torch
+from torch import Tensor, nn
+
+from cstd_denoising.inference.devices import has_bfloat16
+from cstd_denoising.network.blocks import Gated
+
+FULL_PRECISION = ("estimator.", "second_pass.extractor.")
+ZERO = 128  # Of an unsigned byte.
+LARGEST_WEIGHT = 63  # AVX2 adds two products in 16 bits, which larger weights would overflow.
+PLAIN_OUTPUT = 1.0, 0, torch.float32, "none", (), ""  # No scale, zero or activation.
+
+
+def narrow(model: nn.Module, device: torch.device) -> None:
+    """In place. It can no longer be trained or saved."""
+    for name, layer in list(model.named_modules()):
+        if has_bfloat16(device):
+            convolves = isinstance(layer, nn.Conv2d | nn.ConvTranspose2d)
+            if convolves and not name.startswith(FULL_PRECISION):
+                layer.bfloat16()  # Once, which autocast would do at each call.
+        elif isinstance(layer, Gated) and isinstance(layer.around, nn.Conv2d) and _has_int8(device):
+            layer.add_module("around", EightBit(layer.around))
+
+
+def _has_int8(device: torch.device) -> bool:
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx2"))
+
+
+class EightBit(nn.Module):
+    """A convolution through oneDNN's int8 kernels, for inputs whose RMS over the channels is 1.
+
+    No value of such an input exceeds √channels. So nothing is clipped, and any weights can be
+    converted without sample images.
+    """
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        weight = conv.weight.detach()
+        self._step, self._bias = conv.in_channels**0.5 / (ZERO - 1), conv.bias
+        self._scales = weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / LARGEST_WEIGHT
+        self._zeros = torch.zeros(len(weight), dtype=torch.long)
+        self._geometry = conv.stride, conv.padding, conv.dilation, conv.groups
+        whole = (weight / self._scales[:, None, None, None]).round().to(torch.int8).contiguous()
+        self._weight = torch.ops.onednn.qconv_prepack(
+            whole, self._scales, self._step, ZERO, *self._geometry, None
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        rounded = torch.add(x.new_tensor(ZERO + 0.5), x, alpha=1 / self._step).to(torch.uint8)
+        weight = self._weight, self._scales, self._zeros, self._bias
+        result: Tensor = torch.ops.onednn.qconv_pointwise(
+            rounded, self._step, ZERO, *weight, *self._geometry, *PLAIN_OUTPUT
+        )
+        return result
