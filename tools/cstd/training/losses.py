@@ -27,12 +27,21 @@ def estimation_error(estimate: Noise, batch: Example) -> Tensor:
     truth = batch.evident
     ratio = (estimate.level + NEGLIGIBLE_LEVEL) / (truth.level + NEGLIGIBLE_LEVEL)
     counts = batch.body + 0.15 * (batch.weight > 0) + 0.02
-    level = _lopsided(ratio.log(), LEVEL_TOO_HIGH) * counts / counts.mean((2, 3), keepdim=True)
+    counts = counts / counts.mean((2, 3), keepdim=True)
+    level = _lopsided(ratio.log(), LEVEL_TOO_HIGH) * counts
     # The kind of noise cannot be told, and does not matter, where there is hardly any.
     visible = (truth.level.mean((2, 3), keepdim=True) / 0.02).clamp(max=1)
-    floor = _lopsided(estimate.floor.log1p() - truth.floor.log1p(), FLOOR_TOO_HIGH) * visible
+    apart = estimate.floor.log1p() - truth.floor.log1p()
+    floor = _lopsided(apart, FLOOR_TOO_HIGH) * visible
+    # What is taken out of tissue is their product, in which the two errors should cancel.
+    product = _lopsided(ratio.log() + 1.4 * apart, LEVEL_TOO_HIGH) * counts * visible
     correlation = (estimate.correlation - truth.correlation).abs() * visible
-    return 2 * level.mean() + 0.7 * floor.mean() + 4 * correlation.mean()
+    return (
+        2 * level.mean()
+        + 0.5 * floor.mean()
+        + 0.7 * (product * (truth.floor > 0)).mean()
+        + 4 * correlation.mean()
+    )
 
 
 def matching_error(extractor: nn.Module, batch: Example) -> Tensor:

@@ -47,7 +47,8 @@ class EightBit(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        rounded = torch.add(x.new_tensor(ZERO + 0.5), x, alpha=1 / self._step).to(torch.uint8)
+        steps = torch.add(x.new_tensor(ZERO + 0.5), x, alpha=1 / self._step)
+        rounded = steps.int().to(torch.uint8)  # In one step, torch takes five times as long.
         weight = self._weight, self._scales, self._zeros, self._bias
         result: Tensor = torch.ops.onednn.qconv_pointwise(
             rounded, self._step, ZERO, *weight, *self._geometry, *PLAIN_OUTPUT
