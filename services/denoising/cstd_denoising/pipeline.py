@@ -25,7 +25,7 @@ from cstd_denoising.references.series import Series
 from cstd_denoising.references.sources import FrameTask, Sources
 from cstd_denoising.reports import Entry
 from cstd_denoising.results import DenoisedSeries, DenoisedSlice, Outcome, Provenance, derivation
-from cstd_shared.errors import CstdError
+from cstd_shared.errors import CstdError, Unavailable
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class Pipeline:
                 series = self.denoise_series(files, study, options, timing)
                 for outcome in self._encoded(series, options, timing):
                     entries.append(outcome.entry)
+                    if isinstance(outcome.error, Unavailable):  # Our fault, and not the file's.
+                        raise outcome.error
                     yield outcome
         yield from (Outcome(m, Entry(name=m.name, status=role)) for m, role in study.roles.items())
         timing.publish()

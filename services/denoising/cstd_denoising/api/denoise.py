@@ -20,7 +20,6 @@ from cstd_denoising.reports import REPORT, Report
 from cstd_denoising.review import review
 from cstd_denoising.views import View
 from cstd_shared.codes import RequestCode
-from cstd_shared.errors import Unavailable
 from cstd_shared.library_codes import LibraryCode
 
 MOST_IDS = 100  # Proxies refuse headers of more than a few kilobytes.
@@ -122,8 +121,6 @@ def _answer(pipeline: Pipeline, upload: Upload, options: Options) -> Response:
 
     def parts() -> Iterator[Part]:
         for outcome in outcomes:
-            if isinstance(outcome.error, Unavailable):
-                raise outcome.error
             report.entries.append(outcome.entry)
             if outcome.result:
                 yield outcome.result

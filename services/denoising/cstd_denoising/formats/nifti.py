@@ -30,7 +30,7 @@ class File(NamedTuple):
     def media_type(self) -> str:
         return "application/gzip" if self.gzipped else "application/x-nifti"
 
-    def like(self, *pieces: bytes) -> bytes:
+    def like(self, *pieces: bytes | memoryview) -> bytes:
         content = b"".join(pieces)
         return gzip.compress(content, 1, mtime=0) if self.gzipped else content
 
@@ -107,7 +107,7 @@ class NiftiScan(Scan):
 
     def encode(self, stored: Stored, derivation: Derivation) -> bytes:
         head = self._head.content if self._in_pair else _marked(self._head.content, derivation)
-        return self._head.like(head, stored.tobytes("F"))
+        return self._head.like(head, stored.ravel("F").data)
 
 
 def _header(content: bytes) -> nibabel.Nifti1Header:

@@ -16,7 +16,7 @@ from cstd_denoising.pipeline import Pipeline
 from cstd_denoising.references.codes import ExamCode
 from cstd_denoising.reports import Entry, Report
 from cstd_denoising.results import Outcome
-from cstd_shared.errors import CstdError, Unavailable
+from cstd_shared.errors import CstdError
 from cstd_shared.logs import described, digest, log_event
 
 
@@ -38,8 +38,6 @@ def pull(
                 entries.append(Entry.rejecting(uid, error))
             elif uid not in helping:
                 for outcome in source.denoised(uid):
-                    if isinstance(outcome.error, Unavailable):
-                        raise outcome.error
                     if outcome.entry.status in ("guide", "prior"):
                         others[outcome.entry.name] = outcome.entry
                     else:

@@ -12,7 +12,7 @@ from cstd_denoising.metrics import Timing
 from cstd_denoising.options import Options
 from cstd_denoising.pacs.dicomweb import Pacs
 from cstd_denoising.pipeline import Pipeline
-from cstd_shared.errors import TooLarge, Unavailable
+from cstd_shared.errors import TooLarge
 from cstd_shared.logs import log
 
 # FailureReasons (PS3.18 I.2.2).
@@ -41,8 +41,6 @@ def push(
     def objects() -> Iterator[bytes]:
         for outcome in pipeline.denoise(list(needed), options, Timing()):
             member, entry = outcome.member, outcome.entry
-            if isinstance(outcome.error, Unavailable):
-                raise outcome.error
             if entry.code == str(FileCode.UNREADABLE):
                 unstored[member] = CANNOT_UNDERSTAND
                 continue

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from cstd_denoising.formats.scan import Frame, Scan
 from cstd_denoising.formats.stacks import Stack
+from cstd_denoising.imaging.neighbours import STEPS
 from cstd_denoising.inference.batches import Neighbour, Prior, Task
 from cstd_denoising.inference.engine import Engine
 from cstd_denoising.inference.estimates import Estimate
@@ -59,6 +61,7 @@ class Sources:
 
     def tasks(self, frames: Iterable[Frame]) -> Iterator[FrameTask]:
         """Made one at a time, as they are asked for."""
+        pixels = lru_cache(len(STEPS) + 2)(Frame.pixels)  # A slice is a neighbour several times.
         for frame in frames:
             stack, n = self._places[frame]
             beside = [near if self._options.neighbours else None for near in stack.neighbours(n)]
@@ -69,11 +72,11 @@ class Sources:
                 "guide": guide.frames if guide else [],
             }
             yield FrameTask(
-                frame.pixels(),
+                pixels(frame),
                 self._noise[frame],
                 self._library.pixels(frame),
                 [
-                    Neighbour(near.frame.pixels(), near.closeness) if near else None
+                    Neighbour(pixels(near.frame), near.closeness) if near else None
                     for near in beside
                 ],
                 (guide.pixels, self._engine.estimate([guide.pixels])[0]) if guide else None,
