@@ -7,8 +7,8 @@ components gather the signal of all volumes, and the last hold nothing but noise
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from cstd_denoising.imaging.intensity import Pixels
 from cstd_denoising.imaging.masks import Mask
@@ -41,7 +41,7 @@ def unpredicted(images: Pixels, inside: Mask, side: int = 2) -> NDArray[np.float
 
     It is high after motion or a loss of signal, and for the only volume of its contrast.
     """
-    covariance = _covariance(ndimage.uniform_filter(images, (1, side, side))[:, inside])
+    covariance = _covariance(scipy.ndimage.uniform_filter(images, (1, side, side))[:, inside])
     covariance += (1e-10 * covariance.diagonal().mean() or 1) * np.eye(len(images))
     left = np.linalg.inv(covariance).diagonal() ** -0.5
     return np.asarray(left / np.median(left))
@@ -128,7 +128,7 @@ def restored(
             samples = dropped * max(side**2 / _dependence(correlation), 1)
             # Wilson and Hilferty's quantile of a mean square.
             most = LEVEL_TOLERANCE**2 * (1 + STANDARD_ERRORS * np.sqrt(2 / 9 / samples)) ** 3
-            found = ndimage.uniform_filter(power, side).clip(min=most)
+            found = scipy.ndimage.uniform_filter(power, side).clip(min=most)
             share = np.maximum(share, 1 - (most / found) ** 4, dtype=np.float32)
         result += share * rest
     return result
@@ -140,7 +140,7 @@ def _with_power(denoised: Pixels, noisy: Pixels, spread: Pixels) -> Pixels:
     The estimate with the least error is weaker than the truth, which would lower anisotropy.
     """
     kept, signal = (
-        ndimage.uniform_filter(power, (1, WINDOW, WINDOW)).clip(min=0) + FAINT
+        scipy.ndimage.uniform_filter(power, (1, WINDOW, WINDOW)).clip(min=0) + FAINT
         for power in (np.square(denoised / spread), np.square(noisy / spread) - (noisy != 0))
     )
     return np.asarray(denoised * np.sqrt(signal / kept).clip(1, MOST_GAIN))

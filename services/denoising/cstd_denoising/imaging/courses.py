@@ -1,8 +1,8 @@
 """What a series does over its volumes: what that says of its kind, and how to keep it."""
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import fft
 
 from cstd_denoising.imaging.intensity import Pixels
 
@@ -80,8 +80,8 @@ def with_courses_kept(images: Pixels, estimate: Pixels, spread: Pixels) -> Pixel
     """
     removed = images - estimate
     removed /= 1 + (np.abs(removed) / (PLAIN * spread)).clip(max=100) ** 8
-    spectrum = fft.dctn(removed, axes=(1, 2)) * _finest(*images.shape[1:])
-    return np.asarray(images - fft.idctn(spectrum, axes=(1, 2)))
+    spectrum = scipy.fft.dctn(removed, axes=(1, 2)) * _finest(*images.shape[1:])
+    return np.asarray(images - scipy.fft.idctn(spectrum, axes=(1, 2)))
 
 
 def _finest(rows: int, columns: int) -> Pixels:

@@ -1,8 +1,8 @@
 """Where in a slice the body is, and where its background was cut out."""
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 Mask = NDArray[np.bool_]
 TISSUE = 0.15  # Of bright tissue.
@@ -21,8 +21,8 @@ def is_empty(image: NDArray[np.float32]) -> bool:
 
 def body_mask(image: NDArray[np.float32]) -> Mask:
     """The body and all that it encloses, in a clean slice with bright tissue at 1."""
-    mask: Mask = ndimage.binary_fill_holes(
-        ndimage.minimum_filter(ndimage.maximum_filter(image > 0.1, BLOCK), BLOCK)
+    mask: Mask = scipy.ndimage.binary_fill_holes(
+        scipy.ndimage.minimum_filter(scipy.ndimage.maximum_filter(image > 0.1, BLOCK), BLOCK)
     )
     return mask
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -75,9 +75,10 @@ def pooled(alone: Sequence[Estimate]) -> list[Estimate]:
         return list(alone)
     sigmas = np.array([estimate.sigma for estimate in shown.values()], np.float32)
     shapes = np.stack([estimate.level for estimate in shown.values()]) / sigmas[:, None, None]
-    shapes = ndimage.median_filter(shapes, (POOLED_SLICES, 1, 1), mode="mirror")
-    apart = np.log(sigmas / ndimage.median_filter(sigmas, POOLED_SLICES, mode="mirror"))
-    sigmas *= np.exp(-apart / (1 + (apart / USUAL_ERROR) ** 4))
+    if len(shown) > 1:  # SciPy's filters load on first use, in longer than one slice takes.
+        shapes = scipy.ndimage.median_filter(shapes, (POOLED_SLICES, 1, 1), mode="mirror")
+        apart = np.log(sigmas / scipy.ndimage.median_filter(sigmas, POOLED_SLICES, mode="mirror"))
+        sigmas *= np.exp(-apart / (1 + (apart / USUAL_ERROR) ** 4))
     floor, rows, columns = np.median([(e.floor, *e.correlation) for e in shown.values()], 0)
     if floor > RICIAN_AIR and floor * np.median(sigmas) > HIGHEST_FLOOR * max(
         estimate.scale.peak for estimate in shown.values()

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from torch.nn import functional as F
 
 from cstd_denoising.imaging.components import trailing, unpredicted
@@ -61,7 +61,7 @@ def measured(images: Pixels, inside: Mask, alone: Estimate, sigma: float | None)
     def smooth(values: Pixels, width: float) -> Pixels:
         """Far from all pixels that count, it is their mean."""
         cells = np.stack([_cells(values * inside), weights])
-        total, weight = ndimage.gaussian_filter(cells, (0, width, width))
+        total, weight = scipy.ndimage.gaussian_filter(cells, (0, width, width))
         return np.asarray((total + 1e-4 * cells[0].mean()) / (weight + 1e-4 * weights.mean()))
 
     floor = RICIAN_FLOOR if ONE_COIL[0] < alone.floor < ONE_COIL[1] else alone.floor

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from cstd_denoising.formats.scan import Frame, Scan
 from cstd_denoising.formats.stacks import SAME_PLACE, Stack, arrange
@@ -53,7 +53,7 @@ class Resampled:
         first, last = int(index.min() + 1e-3), int(np.ceil(index.max() - 1e-3))
         frames = stack.frames[first : last + 1]
         slab = np.stack([f.pixels() for f in frames]) if len(frames) <= 3 else self._whole[first:]
-        pixels = ndimage.map_coordinates(slab, [index - first, y, x], order=1, mode="nearest")
+        pixels = scipy.ndimage.map_coordinates(slab, [index - first, y, x], order=1, mode="nearest")
         return Overlay(pixels * covered, frames)
 
     @cached_property

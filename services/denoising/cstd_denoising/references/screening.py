@@ -1,7 +1,7 @@
 """Which slices are fit to be references."""
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from cstd_denoising.imaging.intensity import Pixels
 from cstd_denoising.imaging.masks import is_empty
@@ -22,8 +22,8 @@ def unfit(image: Pixels, noise: Estimate) -> str | None:
 
 def _lettered(image: Pixels) -> bool:
     """Burned-in text is thin strokes of one bright value on dark; anatomy's values all differ."""
-    strokes = (image > 0.4) & (ndimage.grey_opening(image, 7) < 0.5 * image)
-    strokes &= ndimage.minimum_filter(image, 3) < 0.4 * image
+    strokes = (image > 0.4) & (scipy.ndimage.grey_opening(image, 7) < 0.5 * image)
+    strokes &= scipy.ndimage.minimum_filter(image, 3) < 0.4 * image
     if strokes.sum() < LEAST_LETTERING:
         return False
     values, counts = np.unique(image[strokes], return_counts=True)
