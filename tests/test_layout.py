@@ -88,6 +88,25 @@ def test_malloc_is_tuned_wholly_or_not_at_all(monkeypatch, most):
     assert tuned == (whole if most else [])
 
 
+@pytest.mark.skipif(runtime.platform.libc_ver()[0] != "glibc", reason="only glibc is tuned")
+def test_freed_memory_amid_what_stays_is_given_back():
+    script = """
+import numpy, psutil, torch
+from cstd_denoising import runtime
+from cstd_denoising.inference.workers import Workers
+
+def work(batch):
+    both = [(numpy.ones(8 << 20, "u1"), numpy.ones(1 << 18, "u1")) for _ in range(100)]
+    return [[small for _, small in both]]
+
+runtime.keep_freed_memory()
+before = psutil.Process().memory_info().rss
+kept = list(Workers(torch.device("cpu")).map(work, [1], int))
+assert psutil.Process().memory_info().rss - before < runtime.KEPT_BYTES / 2
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)
     extras.require("denoising")

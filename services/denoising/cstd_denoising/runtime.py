@@ -2,17 +2,21 @@
 
 import ctypes
 import gc
+import mmap
 import platform
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 KEPT_BYTES = 512 << 20
 MAPPED_FROM = (128 << 20, 32 << 20)  # glibc 2.34 and older refuse all above the second.
 _setting_threads = threading.Lock()
+_heap = SimpleNamespace(least=0)  # The process's resident bytes at their lowest since a trim.
 
 
 @cache
@@ -31,6 +35,24 @@ def keep_freed_memory() -> None:
         if any(mallopt(M_MMAP_THRESHOLD, size) for size in MAPPED_FROM):
             mallopt(M_ARENA_MAX, 1)  # The arenas of other threads ignore the thresholds.
             mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+            _heap.least = _resident()
+
+
+def give_back_surplus() -> None:
+    """Bounds what `keep_freed_memory` keeps.
+
+    glibc frees only the heap's top by itself. Each new size of image leaves small blocks of
+    oneDNN's amid the freed tensors, so that the heap would grow from slice to slice.
+    """
+    if _heap.least:
+        _heap.least = min(_heap.least, now := _resident())
+        if now > _heap.least + KEPT_BYTES:
+            ctypes.CDLL(None).malloc_trim(0)
+            _heap.least = _resident()
+
+
+def _resident() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from cstd_denoising.runtime import cores, worker_threads
+from cstd_denoising.runtime import cores, give_back_surplus, worker_threads
 from cstd_shared.codes import RequestCode
 
 Item = TypeVar("Item")
@@ -56,7 +56,9 @@ def _within_memory(
 ) -> list[Result]:
     try:
         with torch.inference_mode():
-            return work(batch)
+            results = work(batch)
+        give_back_surplus()
+        return results
     except torch.OutOfMemoryError:
         if len(batch) == 1:
             raise RequestCode.OUT_OF_MEMORY.error("The GPU has no room for one slice.") from None
