@@ -229,3 +229,12 @@ def test_a_resumed_run_goes_on_lowering_its_learning_rate(pack, tmp_path, monkey
         for saved in (state, torch.load(tmp_path / loop.CHECKPOINT))
     )
     assert max(after) < min(before) / 1000
+
+
+def test_fine_tuning_on_a_cpu_takes_smaller_steps(pack, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "choose_device", lambda: torch.device("cpu"))
+    rates = []
+    for run, start in ((tmp_path / "anew", None), (tmp_path / "tuned", weights.SHIPPED)):
+        list(loop.train(pack, "default", run, 1e-6, start))
+        rates.append(torch.load(run / loop.CHECKPOINT)["optimisers"][0]["param_groups"][0]["lr"])
+    assert rates[1] < rates[0] / 5

@@ -28,6 +28,8 @@ CHECKPOINT, WEIGHTS = "checkpoint.pt", "weights.safetensors"
 CHECKPOINT_SECONDS = 60
 WARM_UP_STEPS = 100
 DECAY_SHARE = 0.9  # Of the budget, over which the learning rate falls to 0.
+# Of the learning rate. At the full rate, a CPU's small batches undo more than hours of them teach.
+CPU_FINE_TUNING = 0.12
 CPU_BATCHES = 2  # Of a step. They run side by side.
 GPU_BATCH, GPU_STOCK = 48, 4  # Times the recipe's batch, and how many are simulated at once.
 GOLDEN = (5**0.5 - 1) / 2  # Its multiples take the lessons in turn, each at its own share.
@@ -61,9 +63,12 @@ def train(
     keep_freed_memory()
     torch.manual_seed(0)
     model = recipe.build().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    estimator_is_fixed = start_from is not None and _start_from(start_from, model)
+    given = _start_from(start_from, model) if start_from else set()
+    fine_tunes = "first.weight" in given
+    estimator_is_fixed = "estimator.kind.bias" in given and not fine_tunes
     optimisers = recipe.optimisers(model)
-    rates = [group["lr"] for optimiser in optimisers for group in optimiser.param_groups]
+    share = CPU_FINE_TUNING if fine_tunes and device.type == "cpu" else 1
+    rates = [share * group["lr"] for optimiser in optimisers for group in optimiser.param_groups]
     checkpoint = run / CHECKPOINT
     step, seconds = (
         _resume(checkpoint, name, model, optimisers) if checkpoint.exists() else (0, 0.0)
@@ -119,8 +124,8 @@ def train(
                 yield Progress(seconds / 60, step, psnr)
 
 
-def _start_from(path: Path, model: Denoiser) -> bool:
-    """Whether the file holds an estimator without a network. Such an estimator is finished."""
+def _start_from(path: Path, model: Denoiser) -> set[str]:
+    """Returns the names of the tensors that it gave. An estimator that comes alone is finished."""
     wanted, stored = model.state_dict(), load_file(path)
     if "first.weight" in stored:
         found = weights.load(path, {name: r.build for name, r in RECIPES.items()})[0].state_dict()
@@ -130,7 +135,7 @@ def _start_from(path: Path, model: Denoiser) -> bool:
     if not found or any(k not in wanted or t.shape != wanted[k].shape for k, t in found.items()):
         raise Conflict("other_model", f"{path} holds the weights of another model.")
     model.load_state_dict(found, strict=False)
-    return "first.weight" not in found and "estimator.kind.bias" in found
+    return set(found)
 
 
 def _resume(

@@ -52,12 +52,12 @@ class Recipe:
 
 
 _SINGLE: Mapping[Lesson, float] = {"alone": 0.8, "estimator": 0.2}
-_ALIGNED: Mapping[Lesson, float] = {"neighbours": 0.22, "guide": 0.07, "both": 0.01}
-_OVERLAID: Mapping[Lesson, float] = {"twin": 0.07, "resliced": 0.06, "prior": 0.05}
+_ALIGNED: Mapping[Lesson, float] = {"neighbours": 0.18, "guide": 0.09, "both": 0.01}
+_OVERLAID: Mapping[Lesson, float] = {"twin": 0.05, "resliced": 0.06, "prior": 0.05}
 RECIPES = {
     "default": Recipe(
         lambda: Cstd(PRESETS["default"]),
-        {"alone": 0.4, "estimator": 0.12, **_ALIGNED, **_OVERLAID},
+        {"alone": 0.36, "estimator": 0.2, **_ALIGNED, **_OVERLAID},
     ),
     "paper": Recipe(
         lambda: Cstd(PRESETS["paper"]),
