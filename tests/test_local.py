@@ -25,7 +25,7 @@ def test_it_gives_what_the_service_gives(client):
 
 def test_slices_draw_on_each_other_only_with_a_voxel_size():
     alone, together = cstd.denoise(NOISY), cstd.denoise(NOISY, 1)
-    assert error(together, CLEAN) < 0.88 * error(alone, CLEAN) < 0.55 * error(NOISY, CLEAN)
+    assert error(together, CLEAN) < 0.85 * error(alone, CLEAN) < 0.55 * error(NOISY, CLEAN)
     assert error(alone, cstd.denoise(NOISY, 1, neighbours=False)) < 3e-4
 
 

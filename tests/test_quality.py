@@ -69,10 +69,10 @@ def test_lesions_and_intensities_are_safe_in_real_scans(network, slices, tmp_pat
 @pytest.mark.parametrize(
     ("noise", "least"),
     [
-        ("gaussian:0.05", 32.00),
-        ("gaussian:0.2", 24.76),
-        ("rician:0.1", 28.09),
-        ("scanner:0.1", 25.35),
+        ("gaussian:0.05", 32.10),
+        ("gaussian:0.2", 24.87),
+        ("rician:0.1", 28.13),
+        ("scanner:0.1", 25.54),
     ],
 )
 def test_psnr_holds(network, slices, noise, least):
@@ -127,6 +127,6 @@ def test_a_guide_helps_and_barely_adds_or_erases_a_lesion(data, client, tmp_path
     pairs = list(zip(*(stacks(data, f"ixi/val/*/{c}_1.png") for c in ("T2", "PD")), strict=True))
     aligned.try_guides(results, client, "PD", pairs[:10], {})
     scores = means(results, aligned.GUIDES)
-    assert scores["a clean guide adds (dB)"] > 1.75
+    assert scores["a clean guide adds (dB)"] > 1.9
     assert scores[aligned.GUIDE_ONLY] < 5
     assert scores[aligned.TARGET_ONLY] > 90
