@@ -118,11 +118,10 @@ def test_a_slice_is_denoised_alike_alone_and_in_a_batch():
 
 @pytest.mark.parametrize("bfloat16", [True, False])
 def test_narrow_numbers_change_little(bfloat16, monkeypatch):
-    for module in (engine_module, precision):
-        monkeypatch.setattr(module, "has_bfloat16", lambda _: bfloat16)
+    monkeypatch.setattr(engine_module, "has_bfloat16", lambda _: bfloat16)
     narrow = shipped()
     monkeypatch.setattr(engine_module, "has_bfloat16", lambda _: False)
-    monkeypatch.setattr(engine_module, "narrow", lambda *_: None)
+    monkeypatch.setattr(engine_module, "narrow", lambda *_, **__: None)
     full = shipped()
     tasks = mixed_tasks(full)
     assert 0 < error(results(narrow, tasks), results(full, tasks)) < 1e-3

@@ -40,7 +40,7 @@ class Engine:
         self._model, self.device, self._half = model.to(device), device, has_bfloat16(device)
         self.workers = Workers(device)
         self._fuses_textures = isinstance(model, Cstd) and model.extractor is not None
-        narrow(model, device)
+        narrow(model, device, bfloat16=self._half)
 
     def estimate(self, stack: Iterable[Pixels]) -> list[Estimate]:
         """For adjacent slices of one acquisition."""

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from cstd_denoising.inference.devices import has_bfloat16
 from cstd_denoising.network.blocks import Gated
 
 FULL_PRECISION = ("estimator.", "second_pass.extractor.")
@@ -12,19 +11,17 @@ LARGEST_WEIGHT = 63  # AVX2 adds two products in 16 bits, which larger weights w
 PLAIN_OUTPUT = 1.0, 0, torch.float32, "none", (), ""  # No scale, zero or activation.
 
 
-def narrow(model: nn.Module, device: torch.device) -> None:
+def narrow(model: nn.Module, device: torch.device, *, bfloat16: bool) -> None:
     """In place. It can no longer be trained or saved."""
-    for name, layer in list(model.named_modules()):
-        if has_bfloat16(device):
+    if bfloat16:
+        for name, layer in model.named_modules():
             convolves = isinstance(layer, nn.Conv2d | nn.ConvTranspose2d)
             if convolves and not name.startswith(FULL_PRECISION):
                 layer.bfloat16()  # Once, which autocast would do at each call.
-        elif isinstance(layer, Gated) and isinstance(layer.around, nn.Conv2d) and _has_int8(device):
-            layer.add_module("around", EightBit(layer.around))
-
-
-def _has_int8(device: torch.device) -> bool:
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx2"))
+    elif device.type == "cpu" and torch.cpu.get_capabilities().get("avx2"):
+        for layer in list(model.modules()):
+            if isinstance(layer, Gated) and isinstance(layer.around, nn.Conv2d):
+                layer.add_module("around", EightBit(layer.around))
 
 
 class EightBit(nn.Module):
