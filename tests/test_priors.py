@@ -5,6 +5,7 @@ import json
 import nibabel
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -14,6 +15,7 @@ import cstd
 from cstd.evaluation.methods import Network
 from cstd_denoising.imaging.registration import Volume, register
 from cstd_denoising.inference.batches import Task
+from cstd_denoising.network.alignment import Placed, laid_over
 from cstd_denoising.network.weights import SHIPPED
 from scans import brain, dicom, error, noisy, parsed, series, template, unzipped, zipped
 
@@ -58,6 +60,16 @@ def test_other_anatomy_and_a_copy_of_the_slice_change_nothing(denoised):
         result = denoised(image, reference)
         assert result.attention is None
         assert np.array_equal(result.pixels, denoised(image).pixels)
+
+
+@pytest.mark.parametrize(("bulge", "most"), [(0, 0.008), (3, 0.013)])
+def test_the_flow_follows_anatomy_and_not_noise(denoised, bulge, most):
+    clean, (rows, columns) = brain(88, (200, 176)), np.indices((200, 176))
+    shift = bulge * np.exp(-((rows - 80) ** 2 + (columns - 70) ** 2) / 30**2)
+    other = ndimage.map_coordinates(clean, [rows + shift, columns])
+    first = torch.tensor(denoised(noisy(clean, 0.1)).pixels)[None, None]
+    in_place = Placed(torch.tensor(other)[None], torch.ones(2).diag(-1))
+    assert error(laid_over(first, in_place).images[0, 0].numpy(), clean) < most
 
 
 def exam(count, spacing, pixel, degrees=(0, 0, 0), by=(0, 0, 0), volume=None):

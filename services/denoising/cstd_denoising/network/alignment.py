@@ -18,6 +18,7 @@ from cstd_denoising.network.second_pass import Overlay
 MATCHED_SIDE = 128  # Both images are brought to this size, at which little noise is left.
 AGREEING = 3.0  # Pixels of that size, within which a match agrees with a motion.
 FLOW_SCALES = (8, 4, 4, 2, 2)
+STEADY_CELL, WOBBLE = 16, 1.0  # Pixels.
 LEAST_LIKENESS = 0.55  # The correlation of fine detail.
 LEAST_OWN_NOISE = 0.75
 
@@ -144,7 +145,15 @@ def _flow(fixed: Tensor, moving: Tensor) -> Tensor:
             yy * xx - yx * yx
         )
         flow = flow + scale * F.interpolate(change.clamp(-1, 1), size, mode="bilinear")
-    return F.interpolate(flow, fixed.shape[2:], mode="bilinear")
+    return _steadied(F.interpolate(flow, fixed.shape[2:], mode="bilinear"))
+
+
+def _steadied(flow: Tensor) -> Tensor:
+    """Without the local wobble that noise gives it. Shifts that small are left to the fit."""
+    wide = local_mean(local_mean(F.avg_pool2d(flow, STEADY_CELL, ceil_mode=True)))
+    wide = F.interpolate(wide, flow.shape[2:], mode="bilinear")
+    local = (flow - wide).square().sum(1, keepdim=True)
+    return wide.lerp(flow, local / (local + WOBBLE**2))
 
 
 def _detail(image: Tensor) -> Tensor:
