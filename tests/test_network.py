@@ -12,6 +12,7 @@ from cstd_denoising.inference import precision
 from cstd_denoising.inference.batches import Neighbour, Task
 from cstd_denoising.inference.engine import Engine
 from cstd_denoising.network import matcher, weights
+from cstd_denoising.network.blocks import Gated
 from cstd_denoising.network.cstd import Cstd, References
 from cstd_denoising.network.extractor import VggExtractor, imagenet_input
 from cstd_denoising.network.fusion import Fusion
@@ -129,12 +130,14 @@ def test_narrow_numbers_change_little(bfloat16, monkeypatch):
 
 @pytest.mark.parametrize("channels", [32, 64, 128])
 def test_eight_bits_hold_the_most_extreme_weights_and_inputs(channels):
-    conv = torch.nn.Conv2d(channels, 2, 3, padding=1).requires_grad_(False)
-    conv.weight[0], conv.weight[1] = 1, -1
+    block = Gated(channels).requires_grad_(False)
+    block.around.weight[::2], block.around.weight[1::2] = 1, -1
+    block.gate.weight[:], block.mix.weight[..., 0, 0] = 1, torch.eye(channels)
     even = torch.ones(1, channels, 8, 8)
-    one_channel = torch.zeros_like(even).index_fill(1, torch.tensor(0), channels**0.5)
+    one_channel = torch.zeros_like(even).index_fill(1, torch.tensor(0), 1000)
     for x in (even, -even, one_channel, -one_channel):
-        torch.testing.assert_close(precision.EightBit(conv)(x), conv(x), rtol=0.03, atol=0)
+        narrow = precision.EightBitGated(block)(x.clone(memory_format=torch.channels_last))
+        torch.testing.assert_close(narrow, block(x), rtol=0.07, atol=0)
 
 
 @pytest.mark.parametrize("room", [0, 3])

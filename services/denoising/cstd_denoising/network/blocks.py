@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 Block = Callable[[int], nn.Module]
+EPSILON = 1e-5
 
 
 class Residual(nn.Module):
@@ -31,7 +32,7 @@ class Gated(nn.Module):
         nn.init.zeros_(self.mix.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        normed = F.rms_norm(x.permute(0, 2, 3, 1), x.shape[1:2], eps=1e-5).permute(0, 3, 1, 2)
+        normed = F.rms_norm(x.permute(0, 2, 3, 1), x.shape[1:2], eps=EPSILON).permute(0, 3, 1, 2)
         change: Tensor = self.mix(self.around(normed) * self.gate(normed))
         return change.add_(x)
 
