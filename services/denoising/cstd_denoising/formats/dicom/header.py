@@ -49,7 +49,7 @@ def inflated_size(content: bytes, limits: Limits) -> int:
     size = 0
     if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
         inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-        while not inflater.eof and (block := file.read(1 << 14)):
+        while not inflater.eof and (block := file.read(1 << 10)):  # A megabyte at most.
             size += len(inflater.decompress(block))
             limits.check_bytes(size)
     return size
