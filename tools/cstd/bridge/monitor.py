@@ -4,22 +4,22 @@ import json
 import socket
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from hmac import compare_digest
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import get_args
 
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+
 from cstd.bridge.queue import Peer, Queue, Standing
 from cstd.bridge.state import opened
 from cstd_shared.errors import Conflict, CstdError
 from cstd_shared.logs import log
 from cstd_shared.settings import is_loopback
-
-PROMETHEUS_TEXT = "text/plain; version=0.0.4"
 
 
 @contextmanager
@@ -69,7 +69,7 @@ def _answer(state: Path, path: str, admitted: bool) -> tuple[HTTPStatus, str, by
     try:
         with opened(state) as db:
             if path == "/metrics":
-                return HTTPStatus.OK, PROMETHEUS_TEXT, _metrics(Queue(db))
+                return HTTPStatus.OK, CONTENT_TYPE_LATEST, _metrics(Queue(db))
             outage = Queue(db).outage()
     except CstdError:
         return _told(HTTPStatus.SERVICE_UNAVAILABLE, "The bridge's state cannot be read.")
@@ -84,23 +84,17 @@ def _told(status: HTTPStatus, detail: str) -> tuple[HTTPStatus, str, bytes]:
 
 
 def _metrics(queue: Queue) -> bytes:
-    """Written out here, since a bridge is installed without the services' libraries."""
-    jobs, now = queue.jobs(), time.time()
-    standings = Counter(job.standing for job in jobs)
-    peers = Counter(job.peer for job in jobs if job.standing == "failing")
-    by_state = {f'{{state="{state}"}}': standings[state] for state in get_args(Standing)}
-    by_peer = {f'{{peer="{peer}"}}': peers[peer] for peer in get_args(Peer)}
+    registry, jobs, now = CollectorRegistry(), queue.jobs(), time.time()
+    gauge = partial(Gauge, namespace="cstd_bridge", registry=registry)
+    series = gauge("series", "Series in the queue.", ["state"])
+    for state in get_args(Standing):
+        series.labels(state).set(sum(job.standing == state for job in jobs))
+    failing = gauge("failing_series", "Failing series, by who failed last.", ["peer"])
+    for peer in get_args(Peer):
+        failing.labels(peer).set(
+            sum(job.standing == "failing" and job.peer == peer for job in jobs)
+        )
     age = now - min((job.since for job in jobs if job.standing != "given_up"), default=now)
-    gauges = [
-        _gauge("series", "Series in the queue.", by_state),
-        _gauge("failing_series", "Failing series, by who failed last.", by_peer),
-        _gauge("oldest_waiting_seconds", "Age of the oldest waiting or failing series.", {"": age}),
-        _gauge("orthanc_up", "Whether Orthanc's changes can be read.", {"": not queue.outage()}),
-    ]
-    return "".join(gauges).encode()
-
-
-def _gauge(short_name: str, meaning: str, by_labels: Mapping[str, float]) -> str:
-    name = f"cstd_bridge_{short_name}"
-    samples = "".join(f"{name}{labels} {float(value)}\n" for labels, value in by_labels.items())
-    return f"# HELP {name} {meaning}\n# TYPE {name} gauge\n{samples}"
+    gauge("oldest_waiting_seconds", "Age of the oldest waiting or failing series.").set(age)
+    gauge("orthanc_up", "Whether Orthanc's changes can be read.").set(not queue.outage())
+    return generate_latest(registry)
