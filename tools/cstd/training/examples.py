@@ -110,7 +110,7 @@ class Examples:
 
         new_contrast = sampler.chance(0.35 if stacked else 0.12)
         own_noise = self.slices.own_noise[n] * view.zoom.clamp(max=1) ** 1.5 * (1 + new_contrast)
-        quiet = torch.where(view.zoom < 0.5, 0.65, 0.22)
+        quiet = torch.where((view.zoom < 0.5) | (own_noise == 0), 0.65, 0.22)
         protocol = draw_protocols(sampler, OVER_OWN_NOISE * own_noise, quiet)
         # The components of a diffusion series have either sign, and Gaussian noise.
         signed = new_contrast & (torch.as_tensor(protocol.coils) == 0)

@@ -7,6 +7,7 @@ from cstd.training.examples import Example
 from cstd_denoising.network.noise import Noise
 
 NEGLIGIBLE_ERROR = 0.006  # About the noise that "clean" scans have themselves.
+NEGLIGIBLE_SHARE = 0.3  # Of the level, if that is less. Else quiet scans would teach nothing.
 NEGLIGIBLE_LEVEL = 0.002
 # An estimate that is too high removes anatomy, and one that is too low only leaves some noise.
 LEVEL_TOO_HIGH, FLOOR_TOO_HIGH = 1.4, 2.5
@@ -16,7 +17,8 @@ MATCHED_EVERY = 5  # A sample of the examples and of their positions is enough.
 def log_squared_error(output: Tensor, batch: Example) -> Tensor:
     """Minus the mean PSNR, up to constants, so that every noise level counts alike."""
     errors = (batch.weight * (output - batch.truth).square()).mean((1, 2, 3))
-    return (errors + NEGLIGIBLE_ERROR**2).log().mean()
+    negligible = (NEGLIGIBLE_SHARE * batch.told.level.mean((1, 2, 3))).clamp(max=NEGLIGIBLE_ERROR)
+    return (errors + negligible.square()).log().mean()
 
 
 def absolute_error(output: Tensor, batch: Example) -> Tensor:
