@@ -11,7 +11,7 @@ MOST_FLOOR = 0.75  # Of bright tissue. Above it there is no image left to restor
 
 def draw_protocols(sampler: Sampler, least_sigma: Tensor, quiet: Tensor | float) -> Protocol:
     """`quiet` is the share of scans whose noise is hardly visible."""
-    low, high = sampler.log_uniform(0.002, 0.05), sampler.uniform(0.17, 0.48) ** 2
+    low, high = sampler.log_uniform(0.002, 0.05), sampler.uniform(0.17, 0.53) ** 2
     sigma = low.where(sampler.uniform() < quiet, high)
     sigma = sigma.maximum(least_sigma * sampler.uniform(1, 1.4))
     few, many = (sampler.log_uniform(2, most).round() for most in (8, 32))

@@ -187,10 +187,10 @@ class Examples:
         """Shrinking gives sharper and cleaner targets, and large matrices have room for it."""
         large = self.slices.shapes[n].amin(1).view(-1, 1, 1, 1) > LARGE_MATRIX
         shrunk = sampler.uniform(0.5, 0.9)
-        shrunk = shrunk.where(large | (n >= self._real).view_as(large) | sampler.chance(0.3), 1)
+        shrunk = shrunk.where(large | (n >= self._real).view_as(large) | sampler.chance(0.15), 1)
         return sampler.choice(
             (coarse, sampler.uniform(0.25, 0.5)),
-            (0.12, sampler.uniform(1.1, 2.5)),
+            (0.08, sampler.uniform(1.1, 2.5)),
             (0.5, shrunk),
             otherwise=1.0,
         )
