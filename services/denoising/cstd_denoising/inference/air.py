@@ -16,7 +16,7 @@ Planes = TypeVar("Planes", Noise, AlignedImages)
 
 SMALLEST_SLICE = 128 * 128  # Smaller ones gain more from being run together.
 SIDES = 2  # Cells. A box's sides are multiples, since each new size is slow the first time.
-MOST_LEVEL = 0.16  # Of bright tissue. Under more noise, dark tissue could pass for air.
+DARK_TISSUE = 0.15  # Of bright tissue. Where this could pass for air, the whole slice is run.
 LEVEL_TOLERANCE = 1.1
 CUT_OUT = 0.25  # The share of zeros from which a cell is no sample of air.
 CELL_ABOVE_AIR, PIXEL_ABOVE_AIR = 0.45, 4.5  # In units of the level, which noise seldom reaches.
@@ -44,9 +44,10 @@ def _signal(noisy: Tensor, noise: Noise) -> Tensor:
     """(B, 1, H/8, W/8): the cells that hold more than noise and its floor."""
     level = F.avg_pool2d(noise.level, CELL)
     air = LEVEL_TOLERANCE * noise.floor.clamp(min=1) * level
-    spread = level * noise.widening
-    bright = F.avg_pool2d(noisy.square(), CELL).sqrt() > air + CELL_ABOVE_AIR * spread
-    bright |= level.mean((2, 3), keepdim=True) > MOST_LEVEL
+    most = (air + CELL_ABOVE_AIR * level * noise.widening).square()
+    hidden = (most - (noise.floor * level).square()).sqrt()  # The signal that stays under that.
+    bright = F.avg_pool2d(noisy.square(), CELL) > most
+    bright |= hidden.mean((2, 3), keepdim=True) > DARK_TISSUE
     return bright | (F.max_pool2d(noisy.abs(), CELL) > air + PIXEL_ABOVE_AIR * level)
 
 
