@@ -254,3 +254,10 @@ def test_a_diffusion_series_that_was_run_twice_has_dwidenoise_beside_it(evaluate
     with (tmp_path / "out/scores.csv").open(encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if row["column"] == "averages' worth"]
     assert {row["row"] for row in rows if float(row["score"]) > 1.3} == {"CSTD", "dwidenoise"}
+
+
+@pytest.mark.parametrize("phantom", ["ge", "philips-real"])
+def test_faint_lesions_stay_in_a_real_phantom_with_hardly_any_noise(evaluate, data, phantom):
+    scans = data / f"series/phantoms/{phantom}.nii.gz"
+    status, _ = evaluate("--repetition", str(scans), "--check", "--least-lesions", "85")
+    assert status == 0
